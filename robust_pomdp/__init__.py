@@ -1,0 +1,1 @@
+"""Small policies with proved worst-case values under model uncertainty."""

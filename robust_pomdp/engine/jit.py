@@ -1,0 +1,32 @@
+"""The compiler settings that kernels share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    return cast(Callable[[Function], Function], numba.njit(nogil=True, error_model="numpy", **options))
+
+
+def kernel(function: Function) -> Function:
+    """Strict IEEE arithmetic: the only kind that a proof may use."""
+    return _compiler(cache=True)(function)
+
+
+def fast_kernel(function: Function) -> Function:
+    """May reorder sums, so it only proposes candidates. Infinity and NaN still behave."""
+    return _compiler(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"})(function)
+
+
+def inner(function: Function) -> Function:
+    """Strict, and called by kernels only, which saves compiling a Python entry point."""
+    return _compiler(fastmath=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def inlined(function: Function) -> Function:
+    """Pasted into the calling kernel, so it may take another kernel as an argument."""
+    return _compiler(inline="always")(function)

@@ -1,0 +1,1 @@
+"""Immutable models, objectives, validation and builders."""

@@ -1,0 +1,20 @@
+"""The one exception that bad input raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A model, property, policy or option is at fault. The message names where, and the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        hint = f'did you mean "{close[0]}"?'
+    elif names:
+        hint = "known: " + ", ".join(f'"{n}"' for n in names[:12]) + (", ..." if len(names) > 12 else "")
+    else:
+        hint = "there are none"
+    return InputError(f'unknown {kind} "{name}"; {hint}')

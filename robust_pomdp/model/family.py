@@ -1,0 +1,48 @@
+"""A family of models, stored as one quotient whose choices are selected by holes."""
+
+import math
+from dataclasses import dataclass
+
+from robust_pomdp.model.arrays import Ints
+from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.valuations import Valuations, Value
+
+
+@dataclass(frozen=True)
+class Hole:
+    name: str
+    options: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Every member's states and rows in one model, and which of them each member uses.
+
+    A member is an array with one option index per hole. A *slot* is a state with an action that some
+    member offers there. `quotient` holds each slot's alternative rows as choices of its state, so its
+    action names repeat. Rewards that depend on holes are choice rewards. The quotient's initial states
+    and observations are replaced by the fields here, except for a `Sensor`, which holes do not affect.
+
+    Wherever a member can really be, it is either stuck or offers exactly its observation's actions.
+    Other `NONE` leaves mark combinations of state and holes that no member reaches.
+    """
+
+    holes: tuple[Hole, ...]
+    quotient: Model
+    initial: Cases  # per initial state; `quotient.initial_probabilities` gives their chances
+    slot_start: Ints  # states + 1; a state where every member is stuck has no slots
+    slot_action: Ints  # per slot, into `quotient.actions`, rising within a state
+    slot_choice: Cases  # per slot: the quotient's choice, or NONE
+    stuck: Cases  # per state: the self-loop choice where the member has a deadlock, else NONE
+    observation: Cases  # per state, into `observation_names`; a family of MDPs shows the state
+    observation_names: Valuations
+    action_start: Ints  # observations + 1; one that only stuck states show has no actions
+    action: Ints  # each observation's actions, rising
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(hole.options) for hole in self.holes)
+
+    def name(self, member: Ints) -> dict[str, Value]:
+        return {hole.name: hole.options[option] for hole, option in zip(self.holes, member, strict=True)}

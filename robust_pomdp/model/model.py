@@ -1,0 +1,111 @@
+"""The one sparse layout: states -> choices -> branches, with an interval on every number."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from robust_pomdp.model.arrays import Floats, Ints, Mask
+from robust_pomdp.model.valuations import Valuations
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Contiguous float64 ends. Exact numbers share one array."""
+
+    lower: Floats
+    upper: Floats
+
+    @classmethod
+    def point(cls, values: Floats) -> "Intervals":
+        return cls(values, values)
+
+    @property
+    def is_point(self) -> bool:
+        return self.lower is self.upper or bool((self.lower == self.upper).all())
+
+    def take(self, indices: Ints | Mask) -> "Intervals":
+        lower = self.lower[indices]
+        return Intervals(lower, lower if self.lower is self.upper else self.upper[indices])
+
+
+@dataclass(frozen=True, eq=False)
+class Rewards:
+    """A step earns the sum of its state's, its choice's and its branch's reward."""
+
+    state: Intervals | None = None
+    choice: Intervals | None = None
+    branch: Intervals | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sensor:
+    """Noisy observations: entering `state` by `action` draws one from row `row_of[action, state]`."""
+
+    row_of: Ints
+    row_start: Ints
+    observation: Ints
+    probability: Intervals
+    first: int  # the observation shown before the first action
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """What the agent sees: the observation of each state, or a sensor's draw."""
+
+    names: Valuations
+    source: Ints | Sensor
+
+
+@dataclass(frozen=True, eq=False)
+class Balls:
+    """Each row may be any distribution on its branches within `radius[choice]` of the stored point row."""
+
+    distance: Literal["l1", "kl"]
+    radius: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ConvexSets:
+    """Each row may be any distribution `p` on its branches with `constraints(p, choice)`, in cvxpy."""
+
+    constraints: Callable[[Any, int], list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """An interval chain, MDP or POMDP; a point model has intervals of zero width.
+
+    Every state has a choice and every choice a branch (a deadlock is a self-loop named ""). Within a
+    state, action names differ: repeats are `a`, `a#2`, `a#3`. Within a choice, successors differ.
+    Readers and builders return models through `validation.validated`.
+    """
+
+    choice_start: Ints  # int64, states + 1
+    branch_start: Ints  # int64, choices + 1
+    successor: Ints  # int32, per branch
+    probability: Intervals  # per branch
+    choice_action: Ints  # int32, per choice, into `actions`
+    actions: tuple[str, ...]
+    states: Valuations
+    initial_states: Ints
+    initial_probabilities: Floats
+    labels: Mapping[str, Mask] = field(default_factory=dict)
+    rewards: Mapping[str, Rewards] = field(default_factory=dict)
+    observations: Observations | None = None  # None: the agent sees the state
+    row_sets: Balls | ConvexSets | None = None  # None: the intervals are the uncertainty
+    is_chain: bool = False  # declared without an agent, so a lone `min` or `max` is nature's
+    definitions: Mapping[str, str] = field(default_factory=dict)  # constants and formulas, as PRISM text
+    properties: str = ""  # what to solve when the user names no property, as a PRISM property file
+    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON that UMB keeps, such as assumptions
+
+    @property
+    def state_count(self) -> int:
+        return len(self.choice_start) - 1
+
+    @property
+    def choice_count(self) -> int:
+        return len(self.branch_start) - 1
+
+    @property
+    def branch_count(self) -> int:
+        return len(self.successor)

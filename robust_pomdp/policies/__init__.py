@@ -1,0 +1,1 @@
+"""Policies and controllers, and running them."""

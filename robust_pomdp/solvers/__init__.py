@@ -1,0 +1,1 @@
+"""Robust value iteration, worst-member search, controller search and bounds."""

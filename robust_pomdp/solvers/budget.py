@@ -1,0 +1,62 @@
+"""When to stop: a time limit, Ctrl-C, or the caller's word."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Status: TypeAlias = Literal["converged", "time_limit", "interrupted"]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Starts running when made. Solvers look at `spent` between short kernel calls."""
+
+    seconds: float = math.inf
+    began: float = field(default_factory=time.perf_counter)
+    interrupt: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
+    @property
+    def remaining(self) -> float:
+        return 0.0 if self.interrupt.is_set() else max(self.seconds - self.elapsed, 0.0)
+
+    @property
+    def spent(self) -> bool:
+        return self.remaining == 0
+
+    def part(self, seconds: float) -> "Budget":
+        """A budget from now that ends no later than this one."""
+        return Budget(min(seconds, self.remaining), interrupt=self.interrupt)
+
+    def status(self, converged: bool) -> Status:
+        return "converged" if converged else "interrupted" if self.interrupt.is_set() else "time_limit"
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator[None]:
+        """The first Ctrl-C spends the budget; a second one acts as usual."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def spend(*_: object) -> None:
+            self.interrupt.set()
+            signal.signal(signal.SIGINT, usual)
+
+        usual = signal.signal(signal.SIGINT, spend)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, usual)
