@@ -4,6 +4,7 @@ from robust_pomdp.model.errors import InputError
 
 STATES = 50_000_000
 BRANCHES = 400_000_000
+EXPLORED_STATES = 2_000_000  # by a successor function, unless its caller allows more
 HOLE_OPTIONS = 100_000
 NODES = 4096
 NESTING = 200

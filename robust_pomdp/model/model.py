@@ -24,8 +24,16 @@ class Intervals:
         return self.lower is self.upper or bool((self.lower == self.upper).all())
 
     def take(self, indices: Ints | Mask) -> "Intervals":
-        lower = self.lower[indices]
-        return Intervals(lower, lower if self.lower is self.upper else self.upper[indices])
+        return self.map(lambda end: end[indices])
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Intervals":
+        """The same change made to both ends."""
+        lower = change(self.lower)
+        return Intervals(lower, lower if self.lower is self.upper else change(self.upper))
+
+    def describe(self, index: int) -> str:
+        lower, upper = f"{self.lower[index]:.15g}", f"{self.upper[index]:.15g}"
+        return lower if lower == upper else f"[{lower}, {upper}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,3 +117,13 @@ class Model:
     @property
     def branch_count(self) -> int:
         return len(self.successor)
+
+    def describe_choice(self, choice: int) -> str:
+        """A choice as messages name it, such as `state (x=1), action "up"`."""
+        state = self.states.describe(int(self.choice_start.searchsorted(choice, "right")) - 1)
+        action = self.actions[self.choice_action[choice]]
+        return f"state {state}" if self.is_chain and not action else f'state {state}, action "{action}"'
+
+    def describe_branch(self, branch: int) -> str:
+        choice = int(self.branch_start.searchsorted(branch, "right")) - 1
+        return f"{self.describe_choice(choice)}, successor {self.states.describe(self.successor[branch])}"

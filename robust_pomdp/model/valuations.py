@@ -1,13 +1,15 @@
 """Names of states and observations: a table with a column per variable."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robust_pomdp.model.arrays import Ints
+from robust_pomdp.model.errors import InputError
 
 Value: TypeAlias = bool | int | float | str
 
@@ -34,6 +36,22 @@ class Valuations:
     def numbered(cls, column: str, count: int) -> "Valuations":
         return cls(count, {column: np.arange(count)})
 
+    @classmethod
+    def of(cls, column: str, values: Sequence[Any]) -> "Valuations":
+        """Different Python values as rows: a column per field if they are records of one kind, else one."""
+        kinds = set(map(type, values))
+        kind = kinds.pop() if len(kinds) == 1 else object
+        names = (
+            [f.name for f in fields(kind) if f.compare]
+            if is_dataclass(kind)
+            else getattr(kind, "_fields", ())
+        )
+        columns = {name: _column([getattr(value, name) for value in values]) for name in names}
+        table = cls(len(values), columns or {column: _column(values)})
+        if len(set(table.keys(table.columns))) < len(values):
+            raise InputError(f"two {column}s have the same name; each must differ from the others as text")
+        return table
+
     def row(self, index: int) -> dict[str, Value]:
         return {name: column.item(index) for name, column in self.columns.items()}
 
@@ -46,3 +64,15 @@ class Valuations:
     def keys(self, names: Iterable[str]) -> list[tuple[Value, ...]]:
         """Each row as a tuple of the named columns, for matching rows between tables."""
         return list(zip(*(self.columns[name].tolist() for name in names), strict=True)) or [()] * self.count
+
+
+def _column(values: Sequence[Any]) -> NDArray[Any]:
+    kinds = set(map(type, values))
+    if all(issubclass(kind, bool | np.bool_) for kind in kinds):
+        return np.array(values, bool)
+    if all(issubclass(kind, Integral) for kind in kinds):
+        if min(values) >= -(2**63) and max(values) < 2**63:
+            return np.array(values, np.int64)
+    elif all(issubclass(kind, Real) for kind in kinds):
+        return np.array(values, float)
+    return np.array([str(value) for value in values], object)
