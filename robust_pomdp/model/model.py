@@ -118,6 +118,12 @@ class Model:
     def branch_count(self) -> int:
         return len(self.successor)
 
+    @property
+    def is_point(self) -> bool:
+        """Whether every transition probability and reward is one number."""
+        parts = [part for r in self.rewards.values() for part in (r.state, r.choice, r.branch) if part]
+        return all(part.is_point for part in (self.probability, *parts))
+
     def describe_choice(self, choice: int) -> str:
         """A choice as messages name it, such as `state (x=1), action "up"`."""
         state = self.states.describe(int(self.choice_start.searchsorted(choice, "right")) - 1)

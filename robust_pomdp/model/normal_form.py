@@ -19,8 +19,8 @@ def distinct(names: Sequence[str]) -> tuple[tuple[str, ...], Ints]:
 
 def without_impossible_branches(model: Model) -> Model:
     possible = model.probability.upper > 0
-    if possible.all():
-        return model
+    if possible.all() or (isinstance(model.row_sets, Balls) and model.row_sets.distance == "l1"):
+        return model  # an L1 ball may move mass onto a branch whose centre is 0
     model = _with_rewards(model, "branch", lambda part: part.take(possible))
     return replace(
         model,
@@ -44,13 +44,14 @@ def with_distinct_successors(model: Model) -> Model:
         leading = reward.take(first)
         differs = (reward.lower != leading.lower[group]) | (reward.upper != leading.upper[group])
         mixed = np.logical_or.reduceat(differs, first)
-        if (unclear := mixed & (total.lower != total.upper)).any():
+        if (unclear := mixed & ((total.lower != total.upper) | (model.row_sets is not None))).any():
             raise InputError(
                 f"{model.describe_branch(order[first[unclear.argmax()]])}: listed twice with different "
                 "rewards and an uncertain probability; give each outcome a state of its own"
             )
+        weight = np.where(mixed, total.upper, 1)
         return reward.map(
-            lambda end: np.where(mixed, np.add.reduceat(end * parts.upper, first) / total.upper, end[first])
+            lambda end: np.where(mixed, np.add.reduceat(end * parts.upper, first) / weight, end[first])
         )
 
     return replace(

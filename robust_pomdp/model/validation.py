@@ -1,8 +1,9 @@
 """The gate that every model passes: refuse what is wrong, then put the rest into `Model`'s normal form.
 
-Afterwards every index is in range, `0 <= lower <= upper <= 1` with `upper > 0`, and each row holds a
-distribution up to the rounding of its sum (its length times 2^-52). Rows that close are left as written,
-so that 0.1 still reads as one tenth; rows that miss by more, but within the slack, are rescaled.
+Afterwards every index is in range, `0 <= lower <= upper <= 1` with `upper > 0` (except in L1 balls),
+and each row holds a distribution up to the rounding of its sum (its length times 2^-52). Rows that
+close are left as written, so that 0.1 still reads as one tenth; rows that miss by more, but within
+the slack, are rescaled.
 """
 
 from collections.abc import Callable

@@ -48,9 +48,31 @@ class Valuations:
         )
         columns = {name: _column([getattr(value, name) for value in values]) for name in names}
         table = cls(len(values), columns or {column: _column(values)})
-        if len(set(table.keys(table.columns))) < len(values):
+        if not table.is_distinct:
             raise InputError(f"two {column}s have the same name; each must differ from the others as text")
         return table
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether no two rows are the same."""
+        key, size = np.zeros(self.count, np.int64), 1
+        for column in self.columns.values() if self.count > 1 else ():
+            is_whole = column.dtype.kind in "biu"
+            span = int(column.max()) - int(column.min()) + 1 if is_whole else 0
+            size *= span
+            if not 0 < size < 2**63:  # the rows do not fit one integer each
+                return len(set(self.keys(self.columns))) == self.count
+            key = key * span + (column.astype(np.int64) - int(column.min()))
+        key.sort()
+        return bool((key[1:] != key[:-1]).all())
+
+    def told_apart(self, column: str) -> "Valuations":
+        """With the row's number as one more column, if rows repeat: policies find a state by its name."""
+        if self.columns and self.is_distinct:
+            return self
+        while column in self.columns:
+            column += "_"
+        return Valuations(self.count, {**self.columns, column: np.arange(self.count)})
 
     def row(self, index: int) -> dict[str, Value]:
         return {name: column.item(index) for name, column in self.columns.items()}

@@ -1,0 +1,122 @@
+"""Reading and writing a model in the format that its file name, or else its content, says."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from robust_pomdp.formats.files import blaming
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family, Hole
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.valuations import Value
+
+FileName: TypeAlias = str | os.PathLike[str]
+Constants: TypeAlias = str | Mapping[str, Value] | None
+
+# Each format's module and function, imported only when it is used.
+_READERS = {
+    "prism": ("prism.reader", "read_prism"),
+    "jani": ("jani", "read_jani"),
+    "cassandra": ("cassandra", "read_cassandra"),
+    "umb": ("umb.reader", "read_umb"),
+    "drn": ("drn", "read_drn"),
+    "explicit": ("explicit.reader", "read_explicit"),
+    "bmdp": ("bmdp", "read_bmdp"),
+    "csv": ("transition_table", "read_transitions"),
+}
+_WRITERS = {
+    "umb": ("umb.writer", "write_umb"),
+    "drn": ("drn", "write_drn"),
+    "explicit": ("explicit.writer", "write_explicit"),
+    "csv": ("transition_table", "write_transitions"),
+}
+_SUFFIXES = {
+    **dict.fromkeys((".prism", ".pm", ".nm", ".sm", ".templ"), "prism"),
+    **dict.fromkeys((".tra", ".pexp"), "explicit"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **{f".{name}": name for name in ("jani", "umb", "drn", "bmdp")},
+}
+# Tried in order on the start of any other file, less its comments.
+_SIGNS = {
+    "umb": rb"\A(\x1f\x8b|\xfd7zXZ|(?s:.{257})ustar)",
+    "jani": rb"\A\s*\{",
+    "drn": rb"^@type",
+    "cassandra": rb"(?i)^\s*(discount|values|states|actions|observations)\s*:(?!\s*(\[|bool))",
+    "prism": rb"^\s*(module\s|const\s|formula\s|hole\s|(i?(dtmc|mdp|pomdp))\b)",
+    "explicit": rb"\A\s*\d+([ \t]+\d+){1,3}[ \t]*\r?\n",
+    "bmdp": rb"\A\s*(\d+\s+){3}",
+    "csv": rb"(?i)\b(state|from|source)\b.*[,;\t]|[,;\t]\W*(state|from|source)\b",
+}
+
+
+def load(source: FileName | Sequence[FileName], constants: Constants = None) -> Model | Family:
+    """The model in a file or sketch folder. Several files make a family with one member each.
+
+    `constants` fill a PRISM or JANI file's open constants: `{"N": 20}` or `"N=20,eps=0.1"`.
+    """
+    paths = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(path) for path in source]
+    if not paths:
+        raise InputError("no model file was given")
+    if len(paths) == 1:
+        return _read(paths[0], constants)
+    from robust_pomdp.model.members import family_of
+
+    members = []
+    for path in paths:
+        if isinstance(member := _read(path, constants), Family):
+            raise InputError(f"{path}: is a family itself, so it cannot be one member of a family")
+        members.append(member)
+    is_distinct = len({path.name for path in paths}) == len(paths)
+    return family_of(members, (Hole("model", tuple(p.name if is_distinct else str(p) for p in paths)),))
+
+
+def save(model: Model | Family, path: FileName) -> None:
+    """Write `.umb`, `.drn`, `.csv` or `.tra` (with companions); refuse if the format holds too little."""
+    path = Path(path)
+    kind = _SUFFIXES.get(path.suffix.lower())
+    if kind not in _WRITERS:
+        raise InputError(f"{path}: cannot write this format; end the name in .umb, .tra, .drn or .csv")
+    if isinstance(model, Family):
+        raise InputError(f"{path}: a file of this format holds one model, not a family of {model.size:,}")
+    with blaming(path):
+        _function(*_WRITERS[kind])(model, path)
+
+
+def format_of(path: Path) -> str:
+    if path.is_dir():
+        return "prism"
+    with blaming(path), path.open("rb") as file:
+        suffix = path.suffix.lower()
+        if suffix in _SUFFIXES:
+            return _SUFFIXES[suffix]
+        if suffix in (".lab", ".sta", ".srew", ".trew", ".obs"):
+            raise InputError("is one part of a PRISM explicit model; give the .tra file beside it")
+        if suffix in (".xlsx", ".xls", ".ods"):
+            raise InputError("is a workbook; save its sheet of transitions as CSV")
+        head = file.read(1 << 20).removeprefix(b"\xef\xbb\xbf")
+        head = head if b"\0" in head else re.sub(rb"(?m)(#|//).*", b"", head)
+        for kind, sign in _SIGNS.items():
+            if re.search(sign, head[: 1 << 14], re.MULTILINE):
+                return kind
+        if suffix == ".pomdp":
+            return "cassandra"
+        raise InputError(
+            "is in no known format (PRISM, JANI, DRN, UMB, PRISM explicit, bmdp-tool, Cassandra or CSV)"
+        )
+
+
+def _read(path: Path, constants: Constants) -> Model | Family:
+    kind = format_of(path)
+    read = _function(*_READERS[kind])
+    if kind in ("prism", "jani"):
+        return read(path, constants)
+    if constants:
+        raise InputError(f"{path}: has no constants to set; only PRISM and JANI files do")
+    return read(path)
+
+
+def _function(module: str, name: str) -> Any:
+    return getattr(import_module(f"robust_pomdp.formats.{module}"), name)

@@ -1,0 +1,245 @@
+"""CSV as spreadsheets save it: the one reader, and the one writer."""
+
+import csv
+import difflib
+import io
+import mmap
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from robust_pomdp.formats.cells import Cells
+from robust_pomdp.formats.files import blaming, read_text, replacing
+from robust_pomdp.model import limits
+from robust_pomdp.model.errors import InputError
+
+Aliases: TypeAlias = Mapping[str, Sequence[str]]
+
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 100
+_FORMULA = r"['\s]*[=+\-@]"  # how a cell starts if a spreadsheet would run it, or if it is guarded already
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Cells):
+    """Numbers may have a decimal comma, thousands separators or a percent sign, or be fractions."""
+
+    separator: str
+
+    def _parsed(self, cells: pl.Series) -> pl.Series:
+        values = cells.cast(pl.Float64, strict=False)
+        sample = self.frame.head(1000)
+        if self.separator != "," and any(column.str.contains(r"^-?\d+,\d+%?$").any() for column in sample):
+            self._refuse_ambiguous(cells, ".")
+        if values.null_count() == cells.null_count():
+            return values
+        if self.separator != ";" or _is_decimal(cells, "."):
+            self._refuse_ambiguous(cells, ",")
+        distinct = cells.unique().drop_nulls()
+        text = (
+            distinct.str.replace("\u2212", "-")
+            .str.replace(r"\s*%$", "e-2")
+            .str.replace_all(r"(\d)[\s'\u2019](\d{3})", "$1$2")
+        )
+        for group, point in ((",", r"\."), (".", ",")):
+            grouped = text.str.contains(
+                rf"^[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{group}]\d{{3}}|{point}\d+)$"
+            )
+            text = text.str.replace_all(group, "", literal=True).zip_with(grouped, text)
+        parsed = super()._parsed(text.str.replace(",", "."))
+        return cells.replace_strict(distinct, parsed, default=None, return_dtype=pl.Float64)
+
+    def _refuse_ambiguous(self, cells: pl.Series, mark: str) -> None:
+        """In `1,234` the mark could part decimals or thousands, unless another cell of the column tells."""
+        doubtful = cells.str.contains(_doubtful(mark))
+        if doubtful.any() and not _is_decimal(cells, mark):
+            advice = "write it without a thousands separator, or with a fourth decimal"
+            self.refuse(
+                doubtful, cells.name, f'is ambiguous: "{mark}" could mark decimals or thousands; {advice}'
+            )
+
+
+def _doubtful(mark: str) -> str:
+    return rf"^[+\-\u2212]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"
+
+
+def _is_decimal(cells: pl.Series, mark: str) -> bool:
+    marked = cells.str.contains(rf"^[^{mark}]*[{mark}]\d+([eE].*|\s*%)?$")
+    return bool((marked & ~cells.str.contains(_doubtful(mark))).any())
+
+
+@dataclass(frozen=True)
+class _Header:
+    lines_above: int
+    separator: str
+    cells: list[str]
+
+
+def read_table(
+    path: Path,
+    required: Aliases,
+    optional: Aliases | None = None,
+    *,
+    other: Callable[[str], str | None] = lambda heading: None,
+) -> Table:
+    """The wanted columns, under their names here, whichever of their aliases the file uses.
+
+    Headings match whatever their case, spaces, hyphens and underscores. `other` may give a name to any
+    further heading; columns without a name are left out. Lines above the header, empty rows and repeats of
+    the header are skipped, and no other row is.
+    """
+    aliases = {**(optional or {}), **required}
+    known = {_plain(alias): name for name, others in aliases.items() for alias in (*others, name)}
+    with blaming(path):
+        limits.require(path.stat().st_size, limits.FILE_BYTES, "bytes")
+        try:
+            header = _find_header(path, known, list(required))
+            places = _places(header, known, other)
+            frame = _cells(path, header)
+        except UnicodeDecodeError:
+            read_text(path)  # names the line
+            raise
+    is_header = pl.all_horizontal(pl.nth(place) == header.cells[place] for place in places.values())
+    is_data = pl.any_horizontal(pl.all().is_not_null()) & ~is_header.fill_null(False)
+    kept = frame.select(is_data).to_series()
+    frame = frame.select(pl.nth(place).alias(name) for name, place in places.items())
+
+    def line(row: int) -> int:
+        return next(islice(_records(path, header), kept.arg_true()[row] + 1, None))[0]
+
+    return Table(path, frame if kept.all() else frame.filter(kept), line, header.separator)
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "", heading.casefold())
+
+
+def _find_header(path: Path, known: Mapping[str, str], required: list[str]) -> _Header:
+    nearest, missing = None, required
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(islice(iter(lambda: file.readline(100_000), ""), _TITLE_LINES))
+    for above, line in enumerate(lines):
+        for separator in _SEPARATORS:
+            cells = [
+                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            ]
+            found = {known.get(_plain(cell)) for cell in cells}
+            lacking = [name for name in required if name not in found]
+            if not lacking:
+                return _Header(above, separator, cells)
+            if len(lacking) < len(missing):
+                nearest, missing = _Header(above, separator, cells), lacking
+    wanted = ", ".join(f'"{name}"' for name in missing)
+    if nearest is None:
+        raise InputError(f"found no header line that names the columns {wanted}")
+    shown = ", ".join(f'"{cell[:40]}"' for cell in nearest.cells[:20])
+    raise InputError(f"line {nearest.lines_above + 1}: the header lacks {wanted}; its columns are {shown}")
+
+
+def _places(header: _Header, known: Mapping[str, str], other: Callable[[str], str | None]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    where = f"line {header.lines_above + 1}"
+    names = [known.get(_plain(heading)) or other(heading) for heading in header.cells]
+    absent = [alias for alias, name in known.items() if name not in names]
+    for place, (heading, name) in enumerate(zip(header.cells, names, strict=True)):
+        if name is None:
+            for close in difflib.get_close_matches(_plain(heading), absent, n=1, cutoff=0.82):
+                raise InputError(
+                    f'{where}: unknown column "{heading}"; did you mean "{known[close]}"? If not, rename it'
+                )
+        elif places.setdefault(name, place) != place:
+            raise InputError(
+                f'{where}: the columns "{header.cells[places[name]]}" and "{heading}" both give "{name}"'
+            )
+    return places
+
+
+def _cells(path: Path, header: _Header) -> pl.DataFrame:
+    """Every column below the header. Polars reads strict CSV; a typed file is made strict first."""
+
+    def parse(source: Any, lines_above: int) -> pl.DataFrame:
+        schema = {str(place): pl.String for place in range(len(header.cells))}
+        frame = pl.read_csv(
+            source, has_header=False, separator=header.separator, skip_lines=lines_above, schema=schema
+        )
+        cleaned = (
+            pl.all().str.strip_chars().replace("", None) if marks - set(f"'{header.separator}") else pl.all()
+        )
+        return frame.slice(1).select(_unguarded(cleaned) if "'" in marks else cleaned)
+
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        marks = {
+            mark for mark in " \t\xa0\"'" if data.find(mark.encode("latin-1")) >= 0
+        }  # else skip the cleaning
+        if not re.search(rb'[,;\t|] +"|\r[^\n]', data[: 1 << 16]):
+            try:
+                return parse(file, header.lines_above)
+            except pl.exceptions.PolarsError:
+                pass
+    strict, width = io.StringIO(), len(header.cells)
+    writer = csv.writer(strict, delimiter=header.separator)
+    for line, cells in _records(path, header):
+        if "".join(cells[width:]).strip():
+            raise InputError(
+                f"line {line} has {len(cells)} cells, but the header has {width}; "
+                f"a name or number that holds {header.separator!r} needs quotes"
+            )
+        writer.writerow(cells[:width])
+    return parse(strict.getvalue().encode(), 0)
+
+
+def _records(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row from the header on, with the line that it starts on."""
+    with path.open(encoding="utf-8-sig") as file:
+        spaces = re.compile(rf'" +(?=[{header.separator}\n]|$)')
+        lines = (
+            spaces.sub('"', text) if '" ' in text else text for text in islice(file, header.lines_above, None)
+        )
+        reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+        line = header.lines_above + 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = header.lines_above + reader.line_num + 1
+        except csv.Error:
+            raise InputError(f"line {line}: a quote is not closed at the end of its cell") from None
+
+
+def _unguarded(cells: pl.Expr) -> pl.Expr:
+    return pl.when(cells.str.contains(f"^'{_FORMULA}")).then(cells.str.slice(1)).otherwise(cells).name.keep()
+
+
+def _guarded(cells: pl.Expr) -> pl.Expr:
+    would_run = cells.str.contains(f"^{_FORMULA}") & ~cells.str.contains(_NUMBER)
+    return pl.when(would_run).then("'" + cells).otherwise(cells).name.keep()
+
+
+def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
+    headings = pl.DataFrame({"heading": list(columns)}).select(_guarded(pl.nth(0))).to_series()
+    series = [
+        pl.Series(
+            heading,
+            values.tolist() if isinstance(values, np.ndarray) and values.dtype == object else values,
+            strict=False,
+        )
+        for heading, values in zip(headings, columns.values(), strict=True)
+    ]
+    return pl.DataFrame(series).with_columns(_guarded(pl.col(pl.String)))
+
+
+def table_text(columns: Mapping[str, Any]) -> str:
+    """CSV at full precision. Text that a spreadsheet would run gets a leading `'`, which reading removes."""
+    return _frame(columns).write_csv()
+
+
+def write_table(path: Path, columns: Mapping[str, Any]) -> None:
+    """As `table_text`, with tabs in a `.tsv` file."""
+    with replacing(path) as file:
+        _frame(columns).write_csv(file, separator="\t" if path.suffix.lower() == ".tsv" else ",")

@@ -1,0 +1,1 @@
+"""UMB, the unified Markov binary format (github.com/pmc-tools/umb): our storage format."""

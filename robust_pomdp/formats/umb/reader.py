@@ -1,0 +1,152 @@
+"""Reading UMB files, ours or any other tool's, without Storm."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robust_pomdp.formats.explicit_models import capped, sole_start
+from robust_pomdp.formats.files import blaming
+from robust_pomdp.formats.umb.archive import EXTENSION_VERSION, FORMAT_VERSION, TOOL, Reader, reading
+from robust_pomdp.formats.umb.records import read_records
+from robust_pomdp.model import limits
+from robust_pomdp.model.arrays import Ints
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Balls, Intervals, Model, Observations, Rewards, Sensor
+from robust_pomdp.model.validation import validated
+
+
+def read_umb(path: Path) -> Model:
+    with blaming(path):
+        return validated(unpack(path))
+
+
+def unpack(path: Path) -> Model:
+    """The file's model, not yet validated."""
+    with reading(path) as archive:
+        try:
+            index = archive.json("index.json")
+            _require_version(index["format-version"], FORMAT_VERSION, "UMB version")
+            return _model(archive, index)
+        except InputError:
+            raise
+        except KeyError as error:
+            raise InputError(f"damaged UMB file: its index lacks {error}") from None
+        except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
+            raise InputError(f"damaged UMB file: {error}") from None
+
+
+def _require_version(found: int, known: int, what: str) -> None:
+    if found > known:
+        raise InputError(f"{what} {found} is newer than this release reads ({known}); upgrade robust-pomdp")
+
+
+def _model(archive: Reader, index: dict[str, Any]) -> Model:
+    system = index["transition-system"]
+    _require_supported(system)
+    states, choices, branches = system["#states"], system["#choices"], system["#branches"]
+    limits.require(states, limits.STATES, "states")
+    limits.require(max(choices, branches), limits.BRANCHES, "transitions")
+    extension = None
+    if (index.get("file-data") or {}).get("tool") == TOOL or f"{TOOL}/model.json" in archive.members:
+        extension = archive.json(f"{TOOL}/model.json")
+        _require_version(extension["version"], EXTENSION_VERSION, "storage version")
+    probability = archive.numbers("branch-to-probability.bin", branches, system["branch-probability-type"])
+    if extension is None:
+        probability = capped(probability)
+    is_initial = archive.bits("state-is-initial.bin", states) if system["#initial-states"] else []
+    initial = np.flatnonzero(is_initial)
+    actions, choice_action = _actions(archive, system.get("#choice-actions", 0), choices)
+    annotations = index.get("annotations") or {}
+    described = (extension or index).get("valuations") or {}
+    model = Model(
+        choice_start=archive.offsets("state-to-choices.bin", states, choices),
+        branch_start=archive.offsets("choice-to-branches.bin", choices, branches),
+        successor=archive.integers("branch-to-target.bin", branches),
+        probability=probability,
+        choice_action=choice_action,
+        actions=actions,
+        states=read_records(archive, described.get("states"), "valuations/states", states, "state"),
+        initial_states=initial if extension else sole_start(initial),
+        initial_probabilities=np.ones(1),
+        labels={
+            str(entry.get("alias", key)): archive.bits(f"annotations/aps/{key}/states/values.bin", states)
+            for key, entry in (annotations.get("aps") or {}).items()
+        },
+        rewards={
+            str(entry.get("alias", "" if key == "default" else key)): _rewards(archive, system, key, entry)
+            for key, entry in (annotations.get("rewards") or {}).items()
+        },
+        is_chain=system["#players"] == 0,
+    )
+    if count := system.get("#observations"):
+        limits.require(count, limits.STATES, "observations")
+        shown = archive.integers("observations/states/values.bin", states)
+        names = read_records(
+            archive, described.get("observations"), "valuations/observations", count, "observation"
+        )
+        model = replace(model, observations=Observations(names, shown))
+    return _extended(model, archive, extension) if extension else model
+
+
+def _require_supported(system: dict[str, Any]) -> None:
+    if system["time"] != "discrete":
+        raise InputError("continuous-time models are not supported")
+    if system["#players"] > 1:
+        raise InputError("games of several players are not supported")
+    if not system.get("branch-probability-type"):
+        raise InputError("the model has no probabilities")
+    if system.get("observations-apply-to") == "branches" or system.get("observation-probability-type"):
+        raise InputError("only UMB files with one observation per state are supported")
+
+
+def _actions(archive: Reader, count: int, choices: int) -> tuple[tuple[str, ...], Ints]:
+    folder = "actions/choices"
+    if f"{folder}/string-mapping.bin" in archive.members:
+        names = tuple(archive.strings(folder, count))
+    else:
+        limits.require(count, max(choices, limits.HOLE_OPTIONS), "nameless actions")
+        names = tuple(map(str, range(count))) if count > 1 else ("",)
+    if count <= 1 and f"{folder}/values.bin" not in archive.members:
+        return names, np.zeros(choices, np.int32)
+    return names, archive.integers(f"{folder}/values.bin", choices, "<u4")
+
+
+def _rewards(archive: Reader, system: dict[str, Any], key: str, entry: dict[str, Any]) -> Rewards:
+    if entry.get("probability-type"):
+        raise InputError(f'the reward "{entry.get("alias", key)}" is random, which is not supported')
+    parts: dict[str, Intervals] = {}
+    for entity in entry["applies-to"]:
+        name = f"annotations/rewards/{key}/{entity}/values.bin"
+        part = {"states": "state", "choices": "choice", "branches": "branch"}[entity]
+        parts[part] = archive.numbers(name, system[f"#{entity}"], entry["type"])
+    return Rewards(**parts)
+
+
+def _extended(model: Model, archive: Reader, extension: dict[str, Any]) -> Model:
+    starts = extension["#initial-states"]
+    model = replace(
+        model,
+        initial_states=archive.integers(f"{TOOL}/initial-states.bin", starts),
+        initial_probabilities=archive.floats(f"{TOOL}/initial-probabilities.bin", starts),
+        definitions={str(name): str(text) for name, text in extension["definitions"].items()},
+        properties=str(extension["properties"]),
+        notes=dict(extension["notes"]),
+    )
+    if distance := extension.get("balls"):
+        radius = archive.floats(f"{TOOL}/choice-to-radius.bin", model.choice_count)
+        model = replace(model, row_sets=Balls(distance, radius))
+    if entry := extension.get("sensor"):
+        shape, entries = (len(model.actions), model.state_count), entry["#entries"]
+        limits.require(entry["#observations"], limits.STATES, "observations")
+        sensor = Sensor(
+            archive.integers(f"{TOOL}/sensor-rows.bin", shape[0] * shape[1], "<u4").reshape(shape),
+            archive.integers(f"{TOOL}/row-to-entries.bin", entry["#rows"] + 1, dtype=np.int64),
+            archive.integers(f"{TOOL}/entry-to-observation.bin", entries, "<u4"),
+            archive.numbers(f"{TOOL}/entry-to-probability.bin", entries, entry["type"]),
+            entry["first"],
+        )
+        names = read_records(archive, entry["names"], f"{TOOL}/sensor", entry["#observations"], "observation")
+        model = replace(model, observations=Observations(names, sensor))
+    return model
