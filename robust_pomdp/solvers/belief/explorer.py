@@ -1,0 +1,242 @@
+"""Anytime belief exploration of a point POMDP.
+
+It works in rounds of growing size. Each lowers the proved bound along walks that head for the largest
+gap (HSVI; Smith and Simmons, 2005), raises a pool of plans along those and along sampled walks, distils
+the pool into a policy graph, and improves that graph by policy iteration.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from robust_pomdp.engine.belief_plans import back_up
+from robust_pomdp.engine.belief_trials import Walk, descend
+from robust_pomdp.model import limits
+from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.solvers.belief.ceiling import UpperBound
+from robust_pomdp.solvers.belief.export import as_controller
+from robust_pomdp.solvers.belief.graph import Graph
+from robust_pomdp.solvers.belief.improvement import Improver
+from robust_pomdp.solvers.belief.layout import earnings, lay_out
+from robust_pomdp.solvers.belief.relaxation import visible_bounds
+from robust_pomdp.solvers.belief.workspace import CALL, CELLS, Steps, Workspace, room_for_beliefs
+from robust_pomdp.solvers.budget import Budget
+
+_FIRST_ROUND = 10_000_000  # work
+_LAST_ROUND = 4_000_000_000
+_GROWTH = 1.7
+_DEPTH = 400  # steps in a walk
+_NODE_PRICE = 1e-5  # the part of the value that a node must earn while the gap is wide
+_PENALTY = 100  # a run that never ends counts as this many times the dearest state
+_NOT_COUNTED = np.zeros((0, 0))
+
+
+class Explorer:
+    """A bound that no policy beats, and a deterministic controller, both better the longer `run` runs.
+
+    The same total work gives the same results, however it is divided among calls.
+    """
+
+    def __init__(self, model: Model, objective: Objective, precision: float = 1e-6) -> None:
+        self._model, self._objective, self._precision = model, objective, precision
+        self._sign = 1.0 if objective.agent == "max" else -1.0
+        self._layout = lay_out(model, objective)
+        self._space = space = Workspace(self._layout)
+        self._improver = Improver(space, self._layout.dynamics)
+        self._best = self._improver.blind().reachable()
+        self._upper, self._lower = math.inf, -math.inf  # inside, more is always better
+        self._noise = 0.0
+        self._plans = space.plans(
+            min(int(np.diff(self._layout.dynamics.move_start).max()) + 16, space.most_slots)
+        )
+        self._trail = room_for_beliefs(_DEPTH, min(_DEPTH * int(space.sizes.max()), CELLS // 4) + 1)
+        self._trail.start[1], self._trail.weight[0] = 1, 1.0
+        self._steps: Iterator[None] | None = None
+
+    @property
+    def bound(self) -> float:
+        """Proved: no policy that sees only observations does better."""
+        return self._sign * self._upper + 0.0
+
+    @property
+    def estimate(self) -> float:
+        """The value of the best controller so far, not proved."""
+        return self._sign * self._lower + 0.0
+
+    @property
+    def closed(self) -> bool:
+        """Whether the estimate has met the bound, so that more work is of no use."""
+        if self._upper == -math.inf:
+            return True
+        return self._upper - self._lower <= self._precision * self._size + self._noise
+
+    @property
+    def work(self) -> int:
+        return self._space.work
+
+    @property
+    def _size(self) -> float:
+        return min((abs(end) for end in (self._upper, self._lower) if math.isfinite(end)), default=0.0)
+
+    def run(self, budget: Budget, work: int | None = None) -> None:
+        """Go on until the gap closes, the budget is spent or `work` more is done (10^9 is about a second)."""
+        until = math.inf if work is None else self.work + work
+        while not (self.closed or budget.spent or self.work >= until):
+            self._steps = self._steps or self._rounds(visible_bounds(self._model, self._objective, budget))
+            next(self._steps)
+
+    def controller(self, max_nodes: int = limits.NODES) -> Controller:
+        """The best controller so far, cut down to `max_nodes` if need be. Every observation has a rule."""
+        improver = self._improver.apart()
+
+        def fitted() -> Steps[Graph]:
+            graph = self._best
+            if np.bincount(graph.block).max() > max_nodes:
+                graph = yield from improver.shrunk(graph, max_nodes)
+                graph = yield from improver.polished(graph, max_nodes, improver.space.work * 3 // 2 + 10**7)
+            return (yield from improver.visited(graph))
+
+        steps = fitted()
+        while True:
+            try:
+                next(steps)
+            except StopIteration as finished:
+                graph = finished.value
+                return as_controller(self._layout, graph, improver.flows(graph)[0], max_nodes)
+
+    def _rounds(self, visible: Floats) -> Steps[None]:
+        self._start_from(visible)
+        yield
+        quota = _FIRST_ROUND
+        while True:
+            yield from self._prepare(quota)
+            yield from self._sweep(self.work + quota // 8)
+            yield from self._close_gap(self.work + quota // 4)
+            yield from self._sample(self.work + quota // 4)
+            yield from self._compile(quota // 2)
+            quota = min(int(quota * _GROWTH), _LAST_ROUND)
+
+    def _start_from(self, visible: Floats) -> None:
+        objective, layout, model = self._objective, self._layout, self._model
+        dynamics, discount = layout.dynamics, objective.discount if objective.kind == "discounted" else 1.0
+        start = visible[model.initial_states[model.initial_probabilities > 0]]
+        self._upper = float(start @ model.initial_probabilities[model.initial_probabilities > 0])
+        if math.isfinite(self._upper):
+            self._upper = min(
+                self._upper + 2**-50 * len(start) * float(np.abs(start).max()), float(start.max())
+            )
+        scale = float(np.abs(visible[np.isfinite(visible)]).max(initial=0.0)) + layout.largest_reward
+        self._worst, self._sound = 0.0, True
+        if objective.kind == "discounted":
+            scale = layout.largest_reward / (1 - discount)
+        elif objective.kind == "reach":
+            scale, self._worst = 1.0, min(self._sign, 0.0)
+        else:
+            # Backups bound the total only if rewards have one sign, and infinite values are all bad ones.
+            self._sound = earnings(model, objective)[0].min() >= 0 and self._upper < math.inf
+            scale = _PENALTY * (scale or 1.0)
+            self._worst = min(self._sign, 0.0) * scale
+            dynamics = dynamics._replace(reward=dynamics.reward + self._sign * scale * layout.stuck_chance)
+        self._dynamics, self._hazard = dynamics, 1 - discount if objective.kind == "discounted" else 0.04
+        values = np.append(min(self._upper, scale), visible[layout.original]).clip(-scale, scale)
+        steady = discount if len(layout.original) == model.state_count else 1.0
+        self._ceiling = UpperBound(self._space, dynamics, values, scale, steady)
+        self._scale = scale or 1.0
+        self._noise = 1e-12 * scale
+
+    def _prepare(self, quota: int) -> Steps[None]:
+        """Set this round's tolerances and room, and give the pool the best graph's plans."""
+        improver, space, first = self._improver, self._space, self._lower == -math.inf
+        undiscounted = self._objective.kind != "discounted"
+        if undiscounted:
+            # Plans are valued as if each step could end the run at its worst, so that none stalls for free.
+            self._hazard = max(self._hazard / 4, 1e-8)
+            reward = (1 - self._hazard) * self._dynamics.reward + self._hazard * self._worst
+            chance = (1 - self._hazard) * self._dynamics.branch_chance
+            improver.dynamics = self._dynamics._replace(reward=reward, branch_chance=chance)
+        self._tune()
+        self._limit = min(max(int(math.sqrt(quota) / 100), 8), space.most_slots, limits.NODES)
+        self._plans = space.widened(self._plans, min(3 * self._limit, space.most_slots))
+        if first:
+            blind = improver.blind()
+            blind = (yield from improver.evaluated(blind)) or blind
+            yield from improver.absorb(self._plans, blind)
+        if first or undiscounted:
+            again = yield from improver.evaluated(self._best)
+            self._best = again or self._best
+            self._lower = again.value if again else self._lower
+        if np.bincount(self._best.block).max() <= self._plans.value.shape[1] // 2:
+            yield from improver.absorb(self._plans, self._best)
+
+    def _tune(self) -> None:
+        size = max(self._size, 1e-6 * self._scale)
+        gap = max(self._upper - self._lower, self._precision * size)
+        self._improver.price = min(_NODE_PRICE * size, gap / 50)
+        self._improver.tolerance = max(self._improver.price * self._hazard, 1e-15 * self._scale)
+
+    def _note_ceiling(self) -> None:
+        if self._sound:
+            self._upper = min(self._upper, self._ceiling.value)
+
+    def _sweep(self, until: int) -> Steps[None]:
+        while self.work < until:
+            gain = yield from self._ceiling.sweep()
+            self._note_ceiling()
+            if gain < self._improver.tolerance:
+                break
+
+    def _walk(self, walk: Walk, visits: Floats = _NOT_COUNTED, depth: int = _DEPTH) -> int:
+        space = self._space
+        space.charge(3 * CALL)
+        draws = space.generator.random((depth, 2))
+        arrays = self._improver.dynamics, self._ceiling.arrays, self._plans
+        return descend(*arrays, walk, draws, self._trail, visits, space.scratch)
+
+    def _learn(self, length: int) -> Steps[float]:
+        """Back up the pool along the last walk, and return its value at the start."""
+        out, least = self._space.backups(self._trail.block[:length]), self._improver.tolerance
+        yield from self._space.sliced(
+            back_up, length, self._improver.dynamics, self._plans, self._trail, out, least
+        )
+        return float(out.value[0])
+
+    def _close_gap(self, until: int) -> Steps[None]:
+        pooled = self._lower
+        while self.work < until:
+            gap = min(self._ceiling.value - max(pooled, self._lower), self._scale)
+            if gap <= 0.3 * self._precision * self._size:
+                break
+            length = self._walk(Walk(gap / 2, 1.0, 0.0, min(1e-4, 1e-3 * gap / self._scale), 0.0))
+            yield from self._ceiling.tighten(self._trail, length)
+            self._note_ceiling()
+            pooled = yield from self._learn(length)
+
+    def _sample(self, until: int) -> Steps[None]:
+        random = self._space.generator
+        while self.work < until:
+            optimism, whim = random.choice([0.0, 0.1, 0.5, 1.0]), random.choice([0.0, 0.02, 0.1])
+            yield from self._learn(
+                self._walk(Walk(0.0, float(optimism), float(whim), 1e-5, 0.03), depth=_DEPTH // 4)
+            )
+
+    def _compile(self, quota: int) -> Steps[None]:
+        improver, began = self._improver, self.work
+        yield from improver.renew_fallbacks(self._plans)
+        visits = np.zeros(self._plans.value.shape)
+        while self.work < began + quota // 8:
+            self._walk(Walk(0.0, 0.0, 0.0, 1e-5, 0.01), visits)
+            yield
+        fresh = yield from improver.distilled(self._plans, visits, self._limit)
+        if fresh:
+            self._offer(fresh)
+            self._offer((yield from improver.polished(fresh, self._limit, began + quota * 2 // 3)))
+        self._offer((yield from improver.polished(self._best, self._limit, self.work + quota // 3)))
+
+    def _offer(self, graph: Graph) -> None:
+        if self._lower == -math.inf or self._improver.score(graph) > self._improver.score(self._best):
+            self._best, self._lower = graph, graph.value
+            self._tune()

@@ -1,0 +1,70 @@
+"""Policy graphs: deterministic controllers in which a node is a move, with a next node for each edge."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from robust_pomdp.engine.belief_dynamics import Beliefs
+from robust_pomdp.model.arrays import Floats, Ints, gather, owners, starts
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Node 0 is the start. A node has a link for each edge of its block, and a cell for each state."""
+
+    block: Ints
+    move: Ints
+    link_start: Ints
+    target: Ints  # per link
+    cell_start: Ints
+    values: Floats  # per cell; until the graph is evaluated, a guess
+    visits: Floats = field(
+        default_factory=lambda: np.zeros(0)
+    )  # per cell, discounted; empty until solved for
+
+    @property
+    def size(self) -> int:
+        return len(self.block)
+
+    @property
+    def value(self) -> float:
+        return float(self.values[0])
+
+    def by_block(self, blocks: int) -> tuple[Ints, Ints]:
+        """Offsets by block into the nodes sorted by block, and those nodes."""
+        return starts(np.bincount(self.block, minlength=blocks)), np.argsort(self.block, kind="stable")
+
+    def beliefs(self) -> Beliefs:
+        """The visits of each node, without the negligible ones."""
+        node = owners(self.cell_start)
+        top = np.maximum.reduceat(self.visits, self.cell_start[:-1])
+        cells = np.flatnonzero(self.visits > np.maximum(1e-12 * top, 0)[node])
+        start = np.searchsorted(cells, self.cell_start)
+        return Beliefs(self.block, start, cells - self.cell_start[node[cells]], self.visits[cells])
+
+    def reachable(self) -> "Graph":
+        """The nodes that the start leads to, breadth first, which suits Gauss-Seidel sweeps."""
+        target, link_start = self.target.tolist(), self.link_start.tolist()
+        found, place = [0], {0: 0}
+        for node in found:
+            for following in target[link_start[node] : link_start[node + 1]]:
+                if following not in place:
+                    place[following] = len(found)
+                    found.append(following)
+        kept, renumbered = np.array(found), np.zeros(self.size, np.int64)
+        renumbered[kept] = np.arange(len(kept))
+        graph = self.take(kept)
+        return replace(graph, target=renumbered[graph.target])
+
+    def take(self, nodes: Ints) -> "Graph":
+        """Copies of these nodes, whose links keep the old numbers."""
+        link_start, links = gather(self.link_start, nodes)
+        cell_start, cells = gather(self.cell_start, nodes)
+        return Graph(
+            self.block[nodes],
+            self.move[nodes],
+            link_start,
+            self.target[links],
+            cell_start,
+            self.values[cells],
+        )
