@@ -32,3 +32,13 @@ def inner(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Pasted into the calling kernel, so it may take another kernel as an argument."""
     return _compiler(inline="always")(function)
+
+
+def bare_kernel(function: Function) -> Function:
+    """Strict, and unable to allocate, so that passing tuples of arrays around counts no references."""
+    return _compiler(cache=True, _nrt=False)(function)
+
+
+def bare_inner(function: Function) -> Function:
+    """What a bare kernel calls."""
+    return _compiler(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)

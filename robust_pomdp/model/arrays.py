@@ -25,3 +25,13 @@ def gather(start: Ints, groups: Ints) -> tuple[Ints, Ints]:
     lengths = start[groups + 1] - start[groups]
     packed = starts(lengths)
     return packed, np.arange(packed[-1]) + np.repeat(start[groups] - packed[:-1], lengths)
+
+
+def distinct_rows(matrix: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Where each different row first appears, rising, and which of those each row equals, bit for bit."""
+    if not matrix.size:
+        return np.arange(min(len(matrix), 1)), np.zeros(len(matrix), np.int64)
+    rows = np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel()
+    _, first, which = np.unique(rows, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return first[order], np.argsort(order)[which]

@@ -1,7 +1,8 @@
 """A family of models, stored as one quotient whose choices are selected by holes."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.cases import Cases
@@ -39,6 +40,9 @@ class Family:
     observation_names: Valuations
     action_start: Ints  # observations + 1; one that only stuck states show has no actions
     action: Ints  # each observation's actions, rising
+    labels: Mapping[str, Cases] = field(
+        default_factory=dict
+    )  # those that holes affect; the quotient has the rest
 
     @property
     def size(self) -> int:

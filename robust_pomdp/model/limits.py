@@ -9,6 +9,9 @@ HOLE_OPTIONS = 100_000
 HOLE_CASES = 2_000_000  # combinations of options that one state and action of a sketch tell apart
 FAULT_SEARCH = 20_000  # sets of members examined to learn whether any member reaches a fault
 STATE_CHOICES = 1_000_000  # enabled combinations of PRISM commands for one state and action
+INITIAL_CANDIDATES = 2_000_000  # states tried against a PRISM init block
+ROW_OUTCOMES = 2**24  # combinations of updates in one synchronised choice
+STEP_BOUND = 10**9
 INSTRUCTIONS = 5_000_000  # operations in a PRISM file, with its formulas expanded
 PRISM_BYTES = 2**26
 NODES = 4096
@@ -16,8 +19,16 @@ NESTING = 200
 FILE_BYTES = 16 * 2**30
 TABLE_ENTRIES = 50_000_000  # of a learning agent: observations x actions x nodes²
 EPISODES = 200_000_000
+LOG_ROWS = 500_000_000
+REWARD = 1e100  # in a log; the square of a sum of them must stay finite
 INDEX_BYTES = 2**28  # of the JSON inside a UMB file
 ARCHIVE_MEMBERS = 200_000
+LABEL_CELLS = 2**32  # labels times states
+EXACT_BRANCHES = 20_000  # of a model solved in fractions
+EXACT_STEPS = 1000
+EXACT_WORK = 500_000  # branches times steps
+TIE_BRANCHES = 2000  # up to which fractions settle, unasked, what doubles cannot
+POLICY_SWITCHES = 200_000_000  # changes of action in a step-bounded policy
 
 
 def require(count: int, limit: int, what: str) -> None:

@@ -1,0 +1,169 @@
+"""What names mean: constants, formulas, holes and variables, in any order of declaration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from robust_pomdp.formats.prism import terms
+from robust_pomdp.formats.prism.syntax import Expression, LocatedError, Node, at_line, parse
+from robust_pomdp.formats.prism.terms import Exact, Kind, Term
+from robust_pomdp.model import limits
+from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.valuations import Value
+
+UNCLAIMED = "?"  # in `Model.definitions`, precedes a given constant that the model does not declare
+KINDS: dict[str, Kind] = {
+    "bool": "bool",
+    "int": "int",
+    "double": "double",
+    "rate": "double",
+    "prob": "double",
+}
+
+
+@dataclass(frozen=True)
+class Definition:
+    expression: Expression | None  # None for a constant without a value
+    line: int
+    is_constant: bool = False
+    kind: Kind | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Renaming:
+    """A renamed module's view of the names, and the formulas expanded under it."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    expanded: dict[str, Term] = field(default_factory=dict)
+
+    def __call__(self, name: str) -> str:
+        return self.names.get(name, str(name))
+
+
+def as_value(value: Exact, kind: Kind) -> Value:
+    return bool(value) if kind == "bool" else int(value) if kind == "int" else float(value)
+
+
+def as_text(value: Value | Fraction) -> str:
+    """A value as PRISM writes it."""
+    text = str(value).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def given_value(name: str, value: Value) -> Expression:
+    """A value from the command line or from Python, such as `3`, `0.5`, `1/3` or `true`."""
+    try:
+        expression: Expression = parse(as_text(value), "expression")
+        Scope().value(expression, "it")
+    except InputError:
+        raise InputError(f'the value "{value}" given for {name} is not a number, true or false') from None
+    return expression
+
+
+def declared_kind(words: list[str], what: str) -> Kind | None:
+    """The type among the words between a keyword and a name, if there is one."""
+    if len(words) > 1 or (words and words[0] not in KINDS):
+        raise InputError(f'the type of {what} must be int, double or bool, not "{" ".join(words)}"')
+    return KINDS[words[0]] if words else None
+
+
+class Scope:
+    def __init__(self) -> None:
+        self.definitions: dict[str, Definition] = {}  # a label's name keeps its quotes
+        self.known: dict[str, Term] = {"true": terms.TRUE, "false": terms.FALSE}
+        self.unclaimed: dict[str, Expression] = {}  # given values that nothing has declared yet
+        self._global = Renaming(expanded=self.known)
+        self._expanding: list[str] = []
+        self._depth = 0
+
+    def names(self) -> list[str]:
+        return [name for name in (*self.known, *self.definitions) if name not in ("true", "false")]
+
+    def claim(self, name: str) -> None:
+        if name in self.definitions or name in self.known:
+            raise InputError(f"the name {name} is declared twice")
+
+    def define(self, name: str, definition: Definition) -> None:
+        self.claim(name)
+        self.definitions[name] = definition
+
+    def declare(self, node: Node) -> None:
+        """Take in a constant, formula or label. A given value replaces a constant's own."""
+        *words, name, expression = node.children
+        with at_line(name.line):
+            kind = declared_kind(words[1:], f"constant {name}")
+            if words:
+                expression = self.unclaimed.pop(name, expression)
+            self.define(str(name), Definition(expression, name.line, bool(words), kind))
+
+    def typed(self, expression: Expression, kind: Kind, what: str, renaming: Renaming | None = None) -> Term:
+        with at_line(expression.line):
+            return terms.converted(self.term(expression, renaming), kind, what)
+
+    def value(self, expression: Expression, what: str, kind: Kind | None = None) -> Exact:
+        """The value of an expression that may read neither variables nor holes."""
+        term = self.typed(expression, kind, what) if kind else self.term(expression)
+        if not term.is_constant:
+            cause = "must be constant" if term.variables or term.holes else "is undefined"
+            raise LocatedError(expression.line, f"{what} {cause}")
+        return term.values[0]
+
+    def term(self, expression: Expression, renaming: Renaming | None = None) -> Term:
+        self._depth += 1
+        try:
+            limits.require(self._depth, limits.NESTING + 1, "levels of nesting, with formulas expanded,")
+            return self._term(expression, renaming or self._global)
+        except LocatedError:
+            raise
+        except InputError as error:
+            raise LocatedError(expression.line, error) from None
+        finally:
+            self._depth -= 1
+
+    def _term(self, expression: Expression, renaming: Renaming) -> Term:
+        if expression.operator == "number":
+            return terms.number(expression.text)
+        if expression.operands:
+            operands = []
+            for operand in expression.operands:
+                operands.append(self.term(operand, renaming))
+            return terms.apply(expression.operator, *operands)
+        name = str(expression)
+        if name in renaming.names:
+            name, renaming = renaming(name), self._global
+        definition = self.definitions.get(name)
+        if definition is None:
+            return self.known.get(name) or self._undeclared(name)
+        if definition.is_constant:
+            renaming = self._global
+        if name not in renaming.expanded:
+            if name in self._expanding:
+                cycle = " -> ".join([*self._expanding[self._expanding.index(name) :], name])
+                raise LocatedError(definition.line, f"{name} is defined in terms of itself ({cycle})")
+            if definition.expression is None:
+                raise LocatedError(definition.line, self._without_value(name))
+            self._expanding.append(name)
+            renaming.expanded[name] = _checked(name, definition, self.term(definition.expression, renaming))
+            self._expanding.pop()
+        return renaming.expanded[name]
+
+    def _undeclared(self, name: str) -> Term:
+        names = self.names()
+        if name.startswith('"'):
+            raise unknown("label", name.strip('"'), {n.strip('"') for n in names if n.startswith('"')})
+        raise unknown("name", name, {known for known in names if not known.startswith('"')})
+
+    def _without_value(self, name: str) -> str:
+        missing = [known for known, definition in self.definitions.items() if definition.expression is None]
+        wanted = ",".join(f"{known}=..." for known in missing)
+        stray = f" (given, but not declared: {', '.join(self.unclaimed)})" if self.unclaimed else ""
+        return f"the constant {name} has no value; set it with -c {wanted}{stray}"
+
+
+def _checked(name: str, definition: Definition, term: Term) -> Term:
+    with at_line(definition.line):
+        if name.startswith('"'):
+            return terms.converted(term, "bool", f"the label {name}")
+        if definition.is_constant and term.variables:
+            raise InputError(f"the constant {name} depends on the variable {min(term.variables)}")
+        return terms.converted(term, definition.kind or term.kind, f"the constant {name}")

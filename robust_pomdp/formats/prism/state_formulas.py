@@ -1,0 +1,121 @@
+"""The names that a property may use, and the truth of its formulas in each state of any model."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from robust_pomdp.engine.jit import Array
+from robust_pomdp.formats.prism import terms
+from robust_pomdp.formats.prism.bytecode import tabulate
+from robust_pomdp.formats.prism.scope import UNCLAIMED, Definition, Renaming, Scope
+from robust_pomdp.formats.prism.syntax import Expression, LocatedError, parse
+from robust_pomdp.formats.prism.terms import Kind, Term
+from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.family import Family, Hole
+from robust_pomdp.model.model import Model
+
+_KINDS: dict[str, Kind] = {"b": "bool", "i": "int", "u": "int", "f": "double"}
+
+
+class StateScope(Scope):
+    """A model's variables, labels, holes, constants and formulas, under what a property file declares."""
+
+    def __init__(self, source: Model | Family) -> None:
+        super().__init__()
+        self.family = source if isinstance(source, Family) else None
+        self.model = model = source.quotient if isinstance(source, Family) else source
+        self.holes = self.family.holes if self.family else ()
+        self.columns: dict[str, Array | Cases] = {}
+        self.texts = {name: c for name, c in model.states.columns.items() if c.dtype.kind not in _KINDS}
+        for index, hole in enumerate(self.holes):
+            self._add_hole(index, hole)
+        for name, column in model.states.columns.items():
+            if name not in self.texts:
+                self._add(name, column, _KINDS[column.dtype.kind])
+        for name, truth in {**model.labels, **(self.family.labels if self.family else {})}.items():
+            self._add(f'"{name}"', truth, "bool")
+        self.inherited = {name: text for name, text in model.definitions.items() if name[0] != UNCLAIMED}
+
+    def truth(self, expression: Expression) -> Cases:
+        """Whether the formula holds, per state."""
+        term, states = self.typed(expression, "bool", "a condition on states"), self.model.states
+        cases, values = tabulate([term], self.columns, states.count, self.holes)
+        for row in np.flatnonzero(np.isnan(values[:, 0])):
+            state, leaf = cases.leaves()
+            where = states.describe(state[leaf == row].min())
+            raise LocatedError(
+                expression.line, f"state {where}: the condition is undefined: it takes mod of 0"
+            )
+        return cases.mapped(values[:, 0].astype(bool).take)
+
+    def claim(self, name: str) -> None:
+        if name in self.inherited:
+            raise InputError(f"the name {name} is already declared by the model")
+        super().claim(name)
+
+    def names(self) -> list[str]:
+        return [*super().names(), *self.inherited, *self.texts]
+
+    def _add(self, name: str, column: Array | Cases, kind: Kind) -> Term:
+        self.columns[name] = column
+        self.known[name] = terms.variable(name, kind, is_diagram=isinstance(column, Cases))
+        return self.known[name]
+
+    def _add_hole(self, index: int, hole: Hole) -> None:
+        kinds = {np.asarray(option).dtype.kind for option in hole.options}
+        if kinds <= _KINDS.keys() and ("f" not in kinds or np.isfinite(hole.options).all()):
+            kind = "double" if "f" in kinds else "bool" if kinds == {"b"} else "int"
+            values = [Fraction(str(option)) if kind == "double" else int(option) for option in hole.options]
+            self.known[hole.name] = terms.table(kind, ((index, len(values)),), values)
+
+    def _term(self, expression: Expression, renaming: Renaming) -> Term:
+        if expression.operator in ("=", "!="):
+            for subject, value in (expression.operands, expression.operands[::-1]):
+                if subject.operator == "name" and subject.text in self.texts and not value.operands:
+                    equal = self._equal(subject.text, value.text)
+                    return equal if expression.operator == "=" else terms.apply("!", equal)
+        return super()._term(expression, renaming)
+
+    def _equal(self, column: str, text: str) -> Term:
+        matches = self.texts[column] == text
+        if not matches.any():
+            raise unknown(f"value of {column}", text, set(map(str, self.texts[column][:10_000])))
+        return self._add(f"{column}={text}", matches, "bool")
+
+    def _undeclared(self, name: str) -> Term:
+        if name in self.inherited:
+            self.definitions[name] = Definition(parse(self.inherited[name], "expression"), 1)
+            return self._term(parse(name, "expression"), self._global)
+        if name in self.texts:
+            raise InputError(
+                f'{name} holds text, so compare it with a name, as in {name}="{self.texts[name][0]}"'
+            )
+        if name == '"init"':
+            return self._add(name, self._initial(), "bool")
+        if name == '"deadlock"':
+            return terms.FALSE
+        if name.startswith('"') and len(columns := self.model.states.columns) == 1:
+            (column,), text = columns.values(), name.strip('"')
+            is_number = column.dtype.kind in "iu" and text.removeprefix("-").isdecimal() and len(text) < 19
+            if (self.texts or is_number) and (matches := column == (text if self.texts else int(text))).any():
+                return self._add(name, matches, "bool")
+            if self.texts:
+                labels = (n.strip('"') for n in self.names() if n.startswith('"'))
+                raise unknown("label or state", text, {*labels, *map(str, column[:10_000])})
+        return super()._undeclared(name)
+
+    def _initial(self) -> Array | Cases:
+        count = self.model.state_count
+        initial = self.family.initial if self.family else Cases.fixed(self.model.initial_states)
+        if not len(initial.hole):
+            return np.isin(np.arange(count), initial.root)
+        columns: dict[str, Array | Cases] = {"state": np.arange(count)}
+        tests = []
+        for item in range(len(initial.root)):
+            one = initial.take(np.array([item]))
+            columns[str(item)] = Cases(one.root.repeat(count), one.hole, one.owner, one.start, one.child)
+            start = terms.variable(str(item), "int", is_diagram=True)
+            tests.append(terms.apply("=", terms.variable("state", "int"), start))
+        cases, values = tabulate([terms.joined("|", tests)], columns, count, self.holes)
+        return cases.mapped(values[:, 0].astype(bool).take)

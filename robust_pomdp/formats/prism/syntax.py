@@ -1,0 +1,180 @@
+"""Parsing PRISM text: declarations stay lark trees, and expressions become `Expression`s."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from lark import Lark, Token, Transformer, Tree, UnexpectedInput, UnexpectedToken
+
+from robust_pomdp.model import limits
+from robust_pomdp.model.errors import InputError
+
+Node: TypeAlias = Tree[Any]
+
+_LEVELS = ("=>", "<=>", "|", "&", "!", "= !=", "< <= > >=", "+ -", "* /", "^")
+_PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
+_WORD = re.compile(r'"[^"\n]*"|\w+|\S')
+_TERMINALS = {
+    "NAME": "a name",
+    "STRING": "a name in quotes",
+    "PRIMED": "a variable with a prime, as in x'",
+    "QUERY": "a P or R property",
+    "ASK": '"=?"',
+    "UNTIL": '"U"',
+}
+
+
+class Expression(NamedTuple):
+    """`operator` is "number", "name" or "string" with a `text`, or else is applied to `operands`.
+
+    Sums, conjunctions, disjunctions and chains of conditionals are flat, so that long ones are not deep.
+    """
+
+    operator: str
+    operands: tuple["Expression", ...] = ()
+    text: str = ""
+    line: int = 0
+    depth: int = 0
+
+    def __str__(self) -> str:
+        parts = [str(operand) for operand in self.operands]
+        if not parts:
+            return f'"{self.text}"' if self.operator == "string" else self.text
+        if self.operator.isalpha():
+            return f"{self.operator}({', '.join(parts)})"
+        if self.operator == "?":
+            cases = (f"{test} ? {value} : " for test, value in zip(parts[:-1:2], parts[1::2], strict=True))
+            return f"({''.join(cases)}{parts[-1]})"
+        return f"({self.operator}{parts[0]})" if len(parts) == 1 else f"({f' {self.operator} '.join(parts)})"
+
+
+class LocatedError(InputError):
+    """A fault whose line is known."""
+
+    def __init__(self, line: int | None, cause: object) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.line, self.cause = line, str(cause)
+
+
+class ParseError(LocatedError):
+    """Text that the grammar does not allow, from `position` on."""
+
+    position: int
+
+
+@contextmanager
+def at_line(line: int | None) -> Iterator[None]:
+    """Give this line to any fault that has none yet."""
+    try:
+        yield
+    except LocatedError:
+        raise
+    except InputError as error:
+        raise LocatedError(line, error) from None
+
+
+def parse(text: str, start: str) -> Any:
+    """The tree of a "model" or of "properties", or an "expression"."""
+    limits.require(len(text), limits.PRISM_BYTES, "characters of PRISM text")
+    try:
+        return _parser().parse(text, start)
+    except UnexpectedInput as error:
+        raise _explained(error, text) from None
+
+
+def _explained(error: UnexpectedInput, text: str) -> ParseError:
+    ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+    position = len(text.rstrip()) if ended else error.pos_in_stream or 0
+    word = _WORD.search(text, position)
+    found = "end of the text" if ended or not word else '"' + word[0].strip('"')[:40] + '"'
+    accepted = error.interactive_parser.accepts()
+    if "NUMBER" in accepted:
+        expected = ["an expression"]
+    else:
+        patterns = {terminal.name: terminal.pattern for terminal in _parser().terminals}
+        expected = sorted(
+            _TERMINALS.get(name) or f'"{patterns[name].value}"'
+            for name in accepted - {"$END"}
+            if name in _TERMINALS or patterns[name].type == "str"
+        )
+        if "PRODUCT" in accepted:
+            expected = [*(e for e in expected if e not in ('"+"', '"?"')), "an operator"]
+    column = position - text.rfind("\n", 0, position)
+    hint = f"; expected {' or '.join(expected)}" if 0 < len(expected) <= 4 else ""
+    if found == '"("' and (called := re.search(r"\w+(?=\s*$)", text[max(0, position - 80) : position])):
+        hint = f'; "{called[0]}" is no function (min, max, floor, ceil, round, pow, mod, log)'
+    explained = ParseError(text.count("\n", 0, position) + 1, f"unexpected {found} at column {column}{hint}")
+    explained.position = position
+    return explained
+
+
+@cache
+def _parser() -> Lark:
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", start=["model", "properties", "expression"], transformer=_Nesting())
+
+
+def _node(operator: str, *operands: Expression) -> Expression:
+    depth = 1 + max(operand.depth for operand in operands)
+    if depth > limits.NESTING:
+        raise LocatedError(operands[0].line, f"an expression is nested more than {limits.NESTING} deep")
+    return Expression(operator, operands, "", operands[0].line, depth)
+
+
+def _atom(item: Token | Expression) -> Expression:
+    if isinstance(item, Expression):
+        return item
+    operator = {"NUMBER": "number", "STRING": "string"}.get(item.type, "name")
+    return Expression(operator, (), item.strip('"'), item.line or 0)
+
+
+def _flat(items: list[Any]) -> list[Any]:
+    """Operands and the operators between them, with "!" set free, since it binds loosely."""
+    flat = []
+    for index, item in enumerate(items):
+        while isinstance(item, list):
+            flat.append("!")
+            item = item[0]
+        flat.append(str(item) if index % 2 else _atom(item))
+    return flat[::-1]
+
+
+def _climb(pending: list[Any], level: int, depth: int = 0) -> Expression:
+    """Take from the end of `pending` the expression whose operators bind at least as tightly as `level`."""
+    limits.require(depth, limits.NESTING, "levels of nesting")
+    left = pending.pop()
+    if isinstance(left, str):
+        left = _node("!", _climb(pending, max(level, _PRECEDENCE["!"]), depth + 1))
+    while pending and (own := _PRECEDENCE[operator := pending[-1]]) >= level:
+        if operator in ("+", "-", "&", "|"):
+            operands = [left]
+            while pending and _PRECEDENCE[pending[-1]] == own:
+                negated, operand = pending.pop() == "-", _climb(pending, own + 1, depth + 1)
+                operands.append(_node("-", operand) if negated else operand)
+            left = _node("+" if operator == "-" else operator, *operands)
+        else:
+            pending.pop()
+            left = _node(operator, left, _climb(pending, own + (operator != "=>"), depth + 1))
+    return left
+
+
+class _Nesting(Transformer[Token, Any]):
+    def chain(self, items: list[Any]) -> Expression:
+        return _climb(_flat(items), 0)
+
+    sum = chain
+
+    def expression(self, items: list[Expression]) -> Expression:
+        return _node("?", *items) if len(items) > 1 else items[0]
+
+    def prefixed(self, items: list[Any]) -> Expression | list[Any]:
+        return [items[1]] if items[0] == "!" else _node("-", self.chain(items[1:]))
+
+    def call(self, items: list[Any]) -> Expression:
+        name, *operands = items
+        if name == "func" and len(operands) > 1 and operands[0].operator == "name":
+            name = operands.pop(0).text
+        return _node(str(name), *operands)
