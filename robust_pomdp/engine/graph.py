@@ -1,0 +1,169 @@
+"""Graph analysis in which nature is a player: it may remove a branch whose probability can be 0."""
+
+import math
+
+import numpy as np
+from numba import uint64
+
+from robust_pomdp.engine.jit import Array, kernel
+from robust_pomdp.engine.rows import INTERVALS, KL, L1, crumb
+
+
+@kernel
+def index_predecessors(
+    kind: int,
+    owner: Array,
+    branch_start: Array,
+    successor: Array,
+    lower: Array,
+    upper: Array,
+    radius: Array,
+    moving: Array,
+    start: Array,
+    entry: Array,
+    spare: Array,
+) -> None:
+    """List in `entry[start[t]:start[t + 1]]` the ways into state `t` from other `moving` states.
+
+    An entry is a choice if nature cannot remove the branch, and `~branch` if it can; a branch that can
+    carry no mass has none. Nature can remove any branches of a choice whose upper bounds sum to at most
+    its `spare`. `start` comes as zeros, two longer than there are states.
+    """
+    for filling in range(2):
+        for c in range(uint64(len(owner))):
+            state = owner[c]
+            if not moving[uint64(state)]:
+                continue
+            first, last = uint64(branch_start[c]), uint64(branch_start[c + uint64(1)])
+            optional = math.nan  # whether a branch that may be empty may also be used; found when needed
+            for b in range(first, last):
+                way = np.int32(c)
+                if kind != INTERVALS or lower[b] == 0:
+                    if math.isnan(optional):
+                        tolerance, least, most = (
+                            crumb(branch_start[c + uint64(1)] - branch_start[c]),
+                            0.0,
+                            0.0,
+                        )
+                        for other in range(first, last):
+                            least += lower[other]
+                            most += upper[other]
+                        optional, room = 1 - least - tolerance, most - 1 + tolerance
+                        if kind != INTERVALS:
+                            optional = radius[c] if kind == L1 else 0.0
+                            room = -math.expm1(-radius[c]) if kind == KL else radius[c] / 2
+                            room = min(room + tolerance, 1 - tolerance) if radius[c] > 0 else 0.0
+                        spare[c] = room
+                    if lower[b] == 0 and (optional <= 0 or (kind == INTERVALS and upper[b] == 0)):
+                        continue
+                    way = np.int32(~np.int64(b))
+                if successor[b] == state:
+                    continue
+                if filling:
+                    place = uint64(successor[b] + 1)
+                    entry[uint64(start[place])] = way
+                    start[place] += 1
+                else:
+                    start[uint64(successor[b] + 2)] += 1
+        if not filling:
+            for t in range(2, len(start)):
+                start[t] += start[t - 1]
+
+
+@kernel
+def attract(
+    start: Array,
+    entry: Array,
+    owner: Array,
+    branch_owner: Array,
+    upper: Array,
+    nature_helps: bool,
+    spare: Array,
+    hit: Array,
+    needed: Array,
+    queue: Array,
+    size: int,
+    depth: Array,
+    witness: Array,
+) -> int:
+    """Extend `queue[:size]` by the states that move into it with positive probability; return its size.
+
+    A choice is `hit` once nature can (if it helps) or must move in. A state joins after `needed` more of
+    its choices are hit, and never if that is 0. The last of these is its `witness`.
+    """
+    head = 0
+    while head < size:
+        reached = uint64(queue[head])
+        head += 1
+        for e in range(uint64(start[reached]), uint64(start[reached + uint64(1)])):
+            way = entry[e]
+            c = uint64(way if way >= 0 else branch_owner[~way])
+            if hit[c]:
+                continue
+            if way < 0 and not nature_helps:
+                spare[c] -= upper[~way]
+                if spare[c] >= 0:
+                    continue
+            hit[c] = True
+            state = uint64(owner[c])
+            needed[state] -= 1
+            if needed[state] == 0:
+                queue[size] = state
+                size += 1
+                depth[state] = depth[reached] + 1
+                witness[state] = c
+    return size
+
+
+@kernel
+def components(start: Array, column: Array, component: Array, finished: Array, work: Array) -> None:
+    """Number the strongly connected components so that edges lead to equal or lower numbers (Tarjan).
+
+    `finished` lists the nodes in depth-first post-order. `work` is scratch, four rows of one per node.
+    """
+    low, path, cursor, waiting = work[0], work[1], work[2], work[3]
+    for node in range(len(component)):
+        component[node] = low[node] = -1
+    found = done = height = 0
+    for root in range(len(component)):
+        level, node = -1, root
+        while level >= 0 or low[node] < 0:
+            if low[node] < 0:
+                level += 1
+                path[level], cursor[level] = node, start[node]
+                low[node], waiting[height] = height, node
+                height += 1
+            node = path[level]
+            if cursor[level] < start[node + 1]:
+                other = column[cursor[level]]
+                if low[other] < 0:
+                    node = other
+                    continue
+                cursor[level] += 1
+                if component[other] < 0:
+                    low[node] = min(low[node], low[other])
+                continue
+            level -= 1
+            finished[done] = node
+            done += 1
+            if waiting[low[node]] == node:
+                while height > low[node]:
+                    height -= 1
+                    component[waiting[height]] = found
+                found += 1
+
+
+@kernel
+def fates(start: Array, column: Array, leak: Array, component: Array, ordered: Array, fate: Array) -> None:
+    """For each component of a chain: the one closed component it ends in, -1 if it can leak, else -2.
+
+    `ordered` lists the nodes by rising component, and `fate` comes as each component's own number.
+    """
+    for node in ordered:
+        own = component[node]
+        if leak[node] > 0:
+            fate[own] = -1
+        for e in range(start[node], start[node + 1]):
+            other = component[column[e]]
+            if other != own and fate[own] != -1 and fate[own] != fate[other]:
+                fate[own] = fate[other] if fate[own] == own or fate[other] == -1 else -2

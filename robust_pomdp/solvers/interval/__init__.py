@@ -1,0 +1,1 @@
+"""The proved solver for models whose state is visible."""

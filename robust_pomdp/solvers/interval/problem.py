@@ -1,0 +1,124 @@
+"""An objective without a step bound as one kind of game, with all that its graph decides.
+
+Values are signed so that the maximiser is the side that wants the play to end. It can make it end from
+every open state, and a play that never ends is the worst there is for it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robust_pomdp.engine.bellman import Game
+from robust_pomdp.model.arrays import Floats, Ints, Mask
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.solvers.interval.game import branches_paying, reward_range
+from robust_pomdp.solvers.interval.regions import Graph
+
+LOST = -1e300  # stands for minus infinity, so that differences stay numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Per-state arrays end with one extra state, of value 0."""
+
+    game: Game
+    known: Floats  # the value of each state that is not open
+    open: Ints  # nearest to the end first
+    choice: Ints  # best where the value is known; elsewhere one that leads nearer to the end
+    nearness: Floats | None  # rises along such choices; None where every play ends
+    standing: Ints  # breaks nature's ties between equal known values
+    floor: float
+    ceiling: float
+
+
+def sign_of(objective: Objective) -> int:
+    return -1 if objective.kind in ("stay", "reward") else 1
+
+
+def ends_of(objective: Objective, count: int) -> tuple[Mask, Mask]:
+    """The states where the play has reached its end, and those where it goes on."""
+    safe = objective.safe.mask if objective.safe else np.ones(count, bool)
+    if objective.kind == "stay":
+        return ~safe, safe
+    target = objective.target.mask if objective.target and objective.kind != "next" else np.zeros(count, bool)
+    return target, safe & ~target
+
+
+def problem_of(game: Game, objective: Objective, model: Model) -> Problem:
+    target, moving = ends_of(objective, model.state_count)
+    if objective.kind == "discounted":
+        return _discounted(game, moving)
+    if objective.kind == "reward":
+        return _until_target(game, target, moving, model)
+    return _reaching(game, target, moving, -1.0 if objective.kind == "stay" else 0.0)
+
+
+def _reaching(game: Game, target: Mask, moving: Mask, floor: float) -> Problem:
+    graph = Graph(game, moving)
+    possible = graph.possible(target)
+    certain = graph.certain(target, possible)
+    is_open = possible.inside & ~certain.attractor.inside
+    known = np.where(certain.attractor.inside, floor + 1, floor)
+    known[-1] = 0
+    nearness = -np.where(possible.inside, possible.depth, possible.depth.max() + 1.0)
+    choice = np.where(is_open, possible.choice, certain.choice)
+    order = possible.order[is_open[possible.order]]
+    return Problem(game, known, order, choice, nearness, certain.standing, floor, floor + 1)
+
+
+def _until_target(game: Game, target: Mask, moving: Mask, model: Model) -> Problem:
+    graph = Graph(game, moving)
+    finite, choice, standing = graph.certain(target, graph.possible(target))
+    known = np.where(finite.inside, 0.0, LOST)
+    known[-1] = 0
+    is_open = finite.inside & graph.moving
+    earns = reward_range(game)[1] > 0
+    if earns:
+        _refuse_endless_earning(graph, is_open, model)
+    elif not (paying := branches_paying(game, lambda reward: reward != 0))[
+        np.repeat(is_open[graph.owner], np.diff(game.branch_start))
+    ].all():
+        graph = Graph(game, is_open[:-1], paying)
+        free = graph.certain(target, graph.possible(target))
+        choice = np.where(free.attractor.inside, free.choice, choice)
+        standing = np.where(free.attractor.inside, free.standing, standing)
+        is_open &= ~free.attractor.inside
+    nearness = np.where(finite.inside, -finite.depth, -1e200)
+    order = finite.order[is_open[finite.order]]
+    return Problem(game, known, order, choice, nearness, standing, -math.inf, math.inf if earns else 0.0)
+
+
+def _refuse_endless_earning(graph: Graph, is_open: Mask, model: Model) -> None:
+    """A negative cost is harmless unless the players could stay for ever where it is paid."""
+    game = graph.game
+    leaving = graph.attractor(np.flatnonzero(~is_open), False, False, is_open)
+    staying = np.repeat(~leaving.hit & ~leaving.inside[graph.owner], np.diff(game.branch_start))
+    earning = staying & ~leaving.inside[game.successor] & branches_paying(game, lambda reward: reward > 0)
+    if earning.any():
+        state = graph.owner[np.searchsorted(game.branch_start, earning.argmax(), "right") - 1]
+        raise InputError(
+            f"state {model.states.describe(state)} has a negative reward, and the play can go on from it for "
+            "ever, so the reward until the target may not be defined; use a discount or a step bound"
+        )
+
+
+def _discounted(game: Game, moving: Mask) -> Problem:
+    if not 0 <= game.discount < 1:
+        raise InputError(f"the discount {game.discount} must be at least 0 and below 1")
+    count, (least, most) = len(moving), reward_range(game)
+    horizon = (1 + 1e-15 / (1 - game.discount)) / (1 - game.discount)
+    order = np.arange(count, dtype=np.int32)[::-1].copy()  # builders number states outwards from the start
+    known, standing = np.zeros(count + 1), np.zeros(count + 1, np.int64)
+    problem = Problem(game, known, order, game.choice_start, None, standing, least * horizon, most * horizon)
+    if (paying := branches_paying(game, lambda reward: reward != 0)).all():
+        return problem
+    graph = Graph(game, moving, paying)
+    players = (game.agent_maximises, game.nature_maximises)
+    paid = graph.toward_diverted(*(most > 0 if maximises else least < 0 for maximises in players))
+    if least < 0 < most:
+        return replace(problem, open=order[paid.inside[order]])
+    choice = np.where(paid.inside, paid.choice, graph.avoiding(paid, np.arange(count + 1)))
+    return replace(problem, open=paid.order[1:], choice=choice)

@@ -1,0 +1,207 @@
+"""Solve or evaluate a model whose state is visible. docs/intervals.md says what is proved, and how."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from robust_pomdp.engine.bellman import Game
+from robust_pomdp.model import limits
+from robust_pomdp.model.arrays import Floats, Mask
+from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.model.valuations import Valuations
+from robust_pomdp.policies.state_policy import StatePolicy
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.interval import exact as rational
+from robust_pomdp.solvers.interval.answer import Plan, Solution, VisibleResult, at_start, signed
+from robust_pomdp.solvers.interval.bounded import solve_bounded, steps_of
+from robust_pomdp.solvers.interval.following import plan_of, policy_of
+from robust_pomdp.solvers.interval.game import game_of, restricted
+from robust_pomdp.solvers.interval.problem import ends_of, problem_of, sign_of
+from robust_pomdp.solvers.interval.proof import SMALLEST
+from robust_pomdp.solvers.interval.unbounded import Rounds
+from robust_pomdp.solvers.result import Progress
+
+
+def solve_visible(
+    model: Model,
+    objective: Objective,
+    *,
+    precision: float = 1e-6,
+    budget: Budget | None = None,
+    exact: bool = False,
+    start: Floats | None = None,
+    all_states: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> VisibleResult:
+    """An optimal policy, with bounds proved to enclose both its value and the optimum.
+
+    The value solves `V(s) = best over choices of nature's best over rows of E[reward + discount * V]`.
+    The bounds agree to the relative `precision` at the start, or with `all_states` everywhere, unless the
+    budget runs out. `start` guesses each state's value. `exact` also gives the value as a fraction.
+    """
+    run = _Run(model, objective, precision, budget or Budget(), exact, start, all_states, on_progress)
+    return run.result(None)
+
+
+def evaluate_visible(
+    model: Model,
+    objective: Objective,
+    policy: StatePolicy,
+    *,
+    precision: float = 1e-6,
+    budget: Budget | None = None,
+    exact: bool = False,
+    start: Floats | None = None,
+    all_states: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> VisibleResult:
+    """Proved bounds on the policy's value against nature. The options are those of `solve_visible`."""
+    run = _Run(model, objective, precision, budget or Budget(), exact, start, all_states, on_progress)
+    return run.result(policy)
+
+
+def warm_up(objective: Objective | None = None) -> None:
+    """Load the kernels that the objective needs (by default, one without a step bound)."""
+    count = 200  # enough for the iterative linear solver
+    ahead = np.minimum(np.arange(count) + 1, count - 1)
+    ladder = Model(
+        choice_start=np.arange(count + 1),
+        branch_start=3 * np.arange(count + 1),
+        successor=np.stack([ahead, np.zeros(count), np.full(count, count - 1)], 1).astype(np.int32).ravel(),
+        probability=Intervals(np.tile([0.9, 1e-3, 1e-3], count), np.tile([1.0, 1e-2, 1e-2], count)),
+        choice_action=np.zeros(count, np.int32),
+        actions=("",),
+        states=Valuations.numbered("s", count),
+        initial_states=np.ones(1, np.int64),
+        initial_probabilities=np.ones(1),
+    )
+    target, safe = Cases.fixed(np.arange(count) == 0), Cases.fixed(np.arange(count) < count - 1)
+    steps = None if objective is None or steps_of(objective) is None else 1
+    solve_visible(ladder, Objective("reach", "max", "min", target, safe, steps=steps))
+    if steps is None:
+        from robust_pomdp.solvers.interval import linear
+
+        linear.fates(linear.Chain(np.zeros(2, np.int32), np.zeros(0, np.int32), np.zeros(0), np.ones(1)))
+
+
+@dataclass(eq=False)
+class _Run:
+    model: Model
+    objective: Objective
+    precision: float
+    budget: Budget
+    exact: bool
+    start: Floats | None
+    all_states: bool
+    on_progress: Callable[[Progress], None] | None
+    began: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.began = self.budget.elapsed
+        if not 0 < self.precision < math.inf:
+            raise InputError(f"the precision {self.precision} must be above 0")
+        if self.start is not None and np.shape(self.start) != (self.model.state_count,):
+            raise InputError(f"the starting values must be {self.model.state_count:,}, one for each state")
+        self.steps = steps_of(self.objective)
+        self.sign = sign_of(self.objective) if self.steps is None else 1
+        if self.exact:
+            rational.require_small(self.model, self.steps)
+
+    def result(self, policy: StatePolicy | None) -> VisibleResult:
+        model, objective = self.model, self.objective
+        game, moving = game_of(model, objective, self.sign), ends_of(objective, model.state_count)[1]
+        given = policy and plan_of(policy, model, game, moving, self.steps)
+        history = []
+        for solution in self._solutions(game, moving, given):
+            solution = replace(solution, plan=given or solution.plan)
+            values = signed(solution.values, self.sign)
+            lower, upper = at_start(values, model)
+            exact = None if solution.exact is None else self.sign * solution.exact
+            if exact is not None:
+                lower, upper = rational.rounded(exact, -1), rational.rounded(exact, 1)
+            history.append(Progress(self.budget.elapsed - self.began, lower, upper))
+            if self.on_progress:
+                self.on_progress(history[-1])
+            result = VisibleResult(
+                objective=objective,
+                status="converged",
+                lower=lower,
+                upper=upper,
+                bound=None if policy else upper if objective.agent == "max" else lower,
+                exact=exact,
+                iterations=solution.iterations,
+                seconds=history[-1].seconds,
+                history=tuple(history),
+                policy=policy or policy_of(solution.plan, model, self.steps),
+                values=values,
+                verdict=self._verdict(solution, values),
+                _model=model,
+                _game=game,
+                _sign=self.sign,
+                _moving=moving & (self.steps != 0),
+                _solution=solution,
+            )
+            if exact is not None or (not self.exact and self._suffices(result)):
+                return result
+        return replace(result, status=self.budget.status(False), seconds=self.budget.elapsed - self.began)
+
+    def _solutions(self, game: Game, moving: Mask, given: Plan | None) -> Iterator[Solution]:
+        """Better and better solutions. Fractions come last, also to settle what doubles could not."""
+        model, objective, budget = self.model, self.objective, self.budget
+        if self.steps is not None:
+            yield (found := solve_bounded(game, objective, moving, self.steps, given, budget))
+            if self._affords_fractions():
+                yield rational.induct_exactly(
+                    game, objective, model, moving, self.steps, given, found, budget
+                )
+            return
+        problem = problem_of(restricted(game, given.choice) if given else game, objective, model)
+        rounds = Rounds(problem, model, self.all_states, budget)
+        start = None if self.start is None else self.sign * np.asarray(self.start, float)
+        solved = False
+        for found in rounds.tighter(self.precision, start):
+            solved = True
+            yield found
+            if self.exact:
+                break
+        if not solved:
+            yield (found := rounds.solution)
+        if self._affords_fractions():
+            yield rational.solve_exactly(problem, model, found, rounds.certificates.get(-1), budget)
+
+    def _affords_fractions(self) -> bool:
+        try:
+            rational.require_small(self.model, self.steps)
+        except InputError:
+            return False
+        return not self.budget.spent and (self.exact or self.model.branch_count <= limits.TIE_BRANCHES)
+
+    def _suffices(self, result: VisibleResult) -> bool:
+        if result.value is None:
+            return False
+        ends = result.values if self.all_states else Intervals(*np.array([[result.lower], [result.upper]]))
+        lower, upper = ends.take(ends.lower != ends.upper).lower, ends.upper[ends.lower != ends.upper]
+        size = np.minimum(np.abs(lower), np.abs(upper))
+        if (around_zero := (lower < 0) & (upper > 0)).any():  # rewards cancel: compare with the largest value
+            largest = np.abs(result.values.lower[np.isfinite(result.values.lower)]).max(initial=0)
+            size[around_zero] = 1e-6 * largest
+        return bool((upper - lower <= self.precision * size + 1e90 * SMALLEST).all())
+
+    def _verdict(self, solution: Solution, values: Intervals) -> bool | None:
+        """A probability that the graph shows to be neither 0 nor 1 may still round to either."""
+        threshold, initial = self.objective.threshold, self.model.initial_states
+        if (
+            not threshold
+            or threshold.level not in (0, 1)
+            or self.objective.kind not in ("reach", "stay", "next")
+        ):
+            return None
+        mixed = values.lower[initial].max() == 1 and values.upper[initial].min() == 0
+        if not (mixed or solution.interior[initial].any()):
+            return None
+        return (threshold.relation in ("<", "<=")) == (threshold.level == 1)

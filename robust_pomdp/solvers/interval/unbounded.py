@@ -1,0 +1,71 @@
+"""Objectives without a step bound: rounds of ever tighter proofs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.policies.state_policy import Switches
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.interval.answer import Plan, Solution
+from robust_pomdp.solvers.interval.iteration import Iteration, paired
+from robust_pomdp.solvers.interval.problem import LOST, Problem
+from robust_pomdp.solvers.interval.proof import Certificate, Prover
+
+_FINEST = 1e-19
+
+
+class Rounds:
+    """`solution` is true at all times."""
+
+    def __init__(self, problem: Problem, model: Model, all_states: bool, budget: Budget) -> None:
+        self.problem, self._model, self._all_states, self._budget = problem, model, all_states, budget
+        self.certificates: dict[int, Certificate] = {}
+        self._passes = 0
+
+    @property
+    def solution(self) -> Solution:
+        problem, states = self.problem, self.problem.open
+        ends = []
+        for side, limit in ((-1, problem.floor), (1, problem.ceiling)):
+            end = np.where(problem.known == LOST, -np.inf, problem.known)[:-1]
+            proved = self.certificates.get(side)
+            end[states] = np.nextafter(proved.x[:, 0][states], side * np.inf) if proved else limit
+            ends.append(end.clip(problem.floor, problem.ceiling))
+        choice, interior = problem.choice[:-1].copy(), np.zeros(len(ends[0]), bool)
+        interior[states] = True
+        # The maximiser's moves are proved from below, the minimiser's from above.
+        agents, natures = (
+            self.certificates.get(-1 if maximises else 1)
+            for maximises in (problem.game.agent_maximises, problem.game.nature_maximises)
+        )
+        if agents:
+            choice[states] = agents.choice
+        guide = paired(np.where(problem.known == LOST, 1e285 * problem.standing, problem.known))
+        guide[:, 1] = 1e-290 * problem.standing
+        guide[states] = natures.x[states] if natures else paired(ends[0][states].clip(-1e200))
+        values = Intervals(*ends)
+        return Solution(values, values, guide, Plan(choice, Switches.none()), self._passes, interior)
+
+    def tighter(self, precision: float, start: Floats | None) -> Iterator[Solution]:
+        """Solutions that aim at the precision and then beyond it, until time or digits run out."""
+        if not len(self.problem.open) or self._budget.spent:
+            return
+        iteration = Iteration(self.problem, self._budget)
+        prover = Prover(iteration, self._model, self._all_states)
+        prover.estimate(None if start is None else start[self.problem.open], precision)
+        # Where equations are solved exactly, more digits cost nothing.
+        width = max(precision * (1e-4 if iteration.linear.is_exact else 1), min(precision, 1e-13))
+        while width >= _FINEST and not self._budget.spent:
+            for certificate in prover.certificates(width):
+                self._keep(certificate)
+            self._passes = iteration.passes
+            yield self.solution
+            width /= 30 if width > precision / 1000 else 1000
+
+    def _keep(self, new: Certificate) -> None:
+        old = self.certificates.get(new.side)
+        states = self.problem.open if self._all_states else self._model.initial_states
+        if old is None or new.side * (new.x[states, 0] - old.x[states, 0]).sum() <= 0:
+            self.certificates[new.side] = new

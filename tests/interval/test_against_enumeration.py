@@ -1,0 +1,73 @@
+"""Bounds, policies, fractions and nature's model against brute force."""
+
+import itertools
+import os
+import random
+
+import numpy as np
+import pytest
+from interval.oracle import Oracle, model_of, objective_of, random_states
+
+from robust_pomdp.model import limits
+from robust_pomdp.solvers.interval.solve import evaluate_visible, solve_visible
+
+DIRECTIONS = list(itertools.product(("min", "max"), repeat=2))
+SEEDS = range(int(os.environ.get("ROBUST_POMDP_SEEDS", 25)))
+
+
+@pytest.fixture(autouse=True)
+def doubles_alone(monkeypatch):
+    """Fractions must not come to the rescue."""
+    monkeypatch.setattr(limits, "TIE_BRANCHES", 0)
+
+
+def assert_encloses(result, values, seed):
+    assert result.status == "converged", seed
+    for low, value, high in zip(
+        result.values.lower.tolist(), values, result.values.upper.tolist(), strict=True
+    ):
+        assert low <= value <= high, seed
+        assert low == high or high - low <= 1e-6 * abs(value) + 1e-10 * (value == 0), seed
+
+
+@pytest.mark.parametrize(("agent", "nature"), DIRECTIONS)
+@pytest.mark.parametrize("kind", ["reach", "stay", "reward", "discounted"])
+def test_unbounded(kind, agent, nature):
+    for seed in SEEDS:
+        rng = random.Random(f"{kind}{agent}{nature}{seed}")
+        count = {"reach": 5, "discounted": 3}.get(kind, 4)
+        states = random_states(rng, count, lowest_reward=-2 * (kind == "discounted" and seed % 2))
+        model = model_of(states)
+        objective = objective_of(kind, agent, nature, count, discount=0.9 if kind == "discounted" else 1.0)
+        oracle = Oracle(states, objective)
+        optimum = oracle.optimum()
+        result = solve_visible(model, objective, all_states=True)
+        assert_encloses(result, optimum, seed)
+        achieved = oracle.value(result.policy.action)
+        assert_encloses(result, achieved, seed)
+        assert_encloses(evaluate_visible(model, objective, result.policy, all_states=True), achieved, seed)
+        against_worst = evaluate_visible(result.worst_model, objective, result.policy, all_states=True)
+        assert against_worst.values.lower == pytest.approx(np.array(achieved, float), 1e-5, 1e-9), seed
+        exact = solve_visible(model, objective, exact=True)
+        assert exact.exact == optimum[0], seed
+        assert oracle.value(exact.policy.action) == optimum, seed
+
+
+@pytest.mark.parametrize(("agent", "nature"), DIRECTIONS)
+@pytest.mark.parametrize("kind", ["reach", "stay", "next", "cumulative"])
+def test_bounded(kind, agent, nature):
+    for seed in SEEDS:
+        rng = random.Random(f"{kind}{agent}{nature}{seed}")
+        states, steps = random_states(rng, 5, choices=3, lowest_reward=-2 * (seed % 2)), rng.randint(0, 6)
+        model = model_of(states)
+        objective = objective_of(kind, agent, nature, 5, steps=None if kind == "next" else steps)
+        oracle, steps = Oracle(states, objective), 1 if kind == "next" else steps
+        optimum = oracle.induction(steps)
+        result = solve_visible(model, objective, all_states=True)
+        assert_encloses(result, optimum, seed)
+        achieved = oracle.induction(steps, lambda s, left, policy=result.policy: int(policy.act(s, left)[1:]))
+        assert_encloses(result, achieved, seed)
+        assert_encloses(evaluate_visible(model, objective, result.policy, all_states=True), achieved, seed)
+        exact = solve_visible(model, objective, exact=True)
+        assert exact.exact == optimum[0], seed
+        assert evaluate_visible(model, objective, exact.policy, exact=True).exact == optimum[0], seed
