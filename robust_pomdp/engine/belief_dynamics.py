@@ -29,6 +29,9 @@ class Dynamics(NamedTuple):
     sight_start: Array  # per landing
     sight_edge: Array  # counted within the block
     sight_chance: Array
+    sight_table: (
+        Array  # [move - 1, edge, place] for a dense sensor, where all states are landings; else empty
+    )
     effort: Array  # per move: the operations that its values in all states take
 
 

@@ -47,6 +47,12 @@ def _sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) 
             if mass != 0:
                 for branch in range(dynamics.branch_start[choice], dynamics.branch_start[choice + 1]):
                     graph.ahead[dynamics.branch_landing[branch]] += mass * dynamics.branch_chance[branch]
+        if len(dynamics.sight_table) and move:
+            for edge in range(dynamics.sight_table.shape[1]):
+                chance, later = dynamics.sight_table[move - 1, edge], out[links[edge] :]
+                for state in range(len(chance)):
+                    later[state] += chance[state] * graph.ahead[state]
+            continue
         for landing in range(first, landings):
             mass, place = graph.ahead[landing - first], dynamics.landing_place[landing]
             if mass != 0:

@@ -29,6 +29,7 @@ class Backups(NamedTuple):
     value: Array
     start: Array
     slot: Array
+    kept: Array  # the slot in which the backup joined the plans, or -1
 
 
 @bare_inner
@@ -85,14 +86,21 @@ def plan_values(
     out: Array,
 ) -> None:
     """The value in each state of making `move`, then earning `values[offset[edge] + place * stride]`."""
-    first = dynamics.landing_start[move]
-    for landing in range(first, dynamics.landing_start[move + 1]):
-        place, total = dynamics.landing_place[landing] * stride, 0.0
-        for sight in range(dynamics.sight_start[landing], dynamics.sight_start[landing + 1]):
-            total += (
-                dynamics.sight_chance[sight] * values[np.uint64(offset[dynamics.sight_edge[sight]] + place)]
-            )
-        ahead[landing - first] = total
+    first, table = dynamics.landing_start[move], dynamics.sight_table
+    if len(table) and move and stride == 1:
+        for place in range(len(out)):
+            ahead[place] = 0.0
+        for edge in range(table.shape[1]):
+            chance, later = table[move - 1, edge], values[offset[edge] :]
+            for place in range(len(out)):
+                ahead[place] += chance[place] * later[place]
+    else:
+        for landing in range(first, dynamics.landing_start[move + 1]):
+            shift, total = dynamics.landing_place[landing] * stride, 0.0
+            for sight in range(dynamics.sight_start[landing], dynamics.sight_start[landing + 1]):
+                cell = np.uint64(offset[dynamics.sight_edge[sight]] + shift)
+                total += dynamics.sight_chance[sight] * values[cell]
+            ahead[landing - first] = total
     first = dynamics.choice_start[move]
     for choice in range(first, first + len(out)):
         total = paid * dynamics.reward[choice]
@@ -104,8 +112,8 @@ def plan_values(
 @bare_inner
 def remember(
     dynamics: Dynamics, plans: Plans, block: int, slot: int, move: int, values: Array, now: int
-) -> None:
-    """Store a plan in `slot`, or with -1 in a free or long unused one."""
+) -> int:
+    """Store a plan in `slot`, or with -1 in a free or long unused one. Returns the slot."""
     if slot < 0:
         slot = plans.count[block]
         if slot < plans.value.shape[1]:
@@ -118,6 +126,7 @@ def remember(
     plans.move[block, slot], plans.used[block, slot] = move, now
     for place in range(len(values)):
         plans.value[dynamics.state_start[block] + place, slot] = values[place]
+    return slot
 
 
 @bare_kernel
@@ -196,7 +205,7 @@ def _learn(
         if values[place] < plans.value[first + place, rival]:
             rival = NO_SLOT
             break
-    remember(dynamics, plans, block, rival, move, values, now)
+    out.kept[index] = remember(dynamics, plans, block, rival, move, values, now)
     scratch.work[0] += 2 * dynamics.effort[move] + 2 * len(values) + room // 2
 
 

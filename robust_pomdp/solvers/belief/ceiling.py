@@ -30,8 +30,9 @@ class UpperBound:
         self._offered = np.arange(actions.max()) < actions[:, None]
         value = np.zeros((states + extra, actions.max()))
         value[:states] = visible[:, None]
-        # No sum in a backup has more terms than a move's effort, and no term passes through 16 sums.
-        rounding = 16 * _UNIT * float(dynamics.effort.max() + space.edges.max() + space.sizes.max())
+        # No sum in a backup has more terms than these, and no term passes through 16 sums.
+        terms = np.diff(dynamics.landing_start).max() + space.edges.max() + space.sizes.max()
+        rounding = 16 * _UNIT * float(terms + np.diff(dynamics.branch_start).max() + 4)
         self.arrays = Ceiling(
             points=points,
             count=np.array([states]),
@@ -63,9 +64,11 @@ class UpperBound:
             yield from self._space.sliced(retire, chained, self._dynamics, ceiling)
             self._compact()
 
-    def sweep(self) -> Steps[float]:
-        """Back up every point at once, and return the largest gain."""
+    def sweep(self, informed_only: bool) -> Steps[float]:
+        """Back up all points, or the single states by themselves, and return the largest gain."""
         ceiling, count = self.arrays, int(self.arrays.count[0])
+        if informed_only:
+            ceiling, count = ceiling._replace(newest=np.full(len(ceiling.newest), -1)), self._states
         fresh = ceiling.value[:count].copy()
         yield from self._space.sliced(back_up_points, count, self._dynamics, ceiling, fresh)
         change = (fresh - ceiling.value[:count])[1:][self._offered[ceiling.points.block[1:count]]]

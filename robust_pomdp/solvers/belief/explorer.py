@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from robust_pomdp.engine.belief_dynamics import Beliefs
 from robust_pomdp.engine.belief_plans import back_up
 from robust_pomdp.engine.belief_trials import Walk, descend
 from robust_pomdp.model import limits
@@ -50,6 +51,7 @@ class Explorer:
         self._best = self._improver.blind().reachable()
         self._upper, self._lower = math.inf, -math.inf  # inside, more is always better
         self._noise = 0.0
+        self._informing = True  # until the fast informed bound has settled
         self._plans = space.plans(
             min(int(np.diff(self._layout.dynamics.move_start).max()) + 16, space.most_slots)
         )
@@ -112,12 +114,16 @@ class Explorer:
         self._start_from(visible)
         yield
         quota = _FIRST_ROUND
+        phases = ((self._sweep, 0.15), (self._close_gap, 0.25), (self._sample, 0.2), (self._compile, 0.4))
+        credit = [0] * len(phases)  # a phase that overran sits out until it has caught up
         while True:
             yield from self._prepare(quota)
-            yield from self._sweep(self.work + quota // 8)
-            yield from self._close_gap(self.work + quota // 4)
-            yield from self._sample(self.work + quota // 4)
-            yield from self._compile(quota // 2)
+            for index, (phase, share) in enumerate(phases):
+                credit[index] = min(credit[index], 0) + int(share * quota)
+                if credit[index] > 0:
+                    began = self.work
+                    yield from phase(began + credit[index])
+                    credit[index] -= self.work - began
             quota = min(int(quota * _GROWTH), _LAST_ROUND)
 
     def _start_from(self, visible: Floats) -> None:
@@ -184,9 +190,11 @@ class Explorer:
 
     def _sweep(self, until: int) -> Steps[None]:
         while self.work < until:
-            gain = yield from self._ceiling.sweep()
+            gain = yield from self._ceiling.sweep(self._informing)
             self._note_ceiling()
-            if gain < self._improver.tolerance:
+            if gain < 100 * self._improver.tolerance and self._informing:
+                self._informing = False
+            elif gain < self._improver.tolerance:
                 break
 
     def _walk(self, walk: Walk, visits: Floats = _NOT_COUNTED, depth: int = _DEPTH) -> int:
@@ -223,8 +231,8 @@ class Explorer:
                 self._walk(Walk(0.0, float(optimism), float(whim), 1e-5, 0.03), depth=_DEPTH // 4)
             )
 
-    def _compile(self, quota: int) -> Steps[None]:
-        improver, began = self._improver, self.work
+    def _compile(self, until: int) -> Steps[None]:
+        improver, began, quota = self._improver, self.work, until - self.work
         yield from improver.renew_fallbacks(self._plans)
         visits = np.zeros(self._plans.value.shape)
         while self.work < began + quota // 8:
@@ -233,8 +241,17 @@ class Explorer:
         fresh = yield from improver.distilled(self._plans, visits, self._limit)
         if fresh:
             self._offer(fresh)
-            self._offer((yield from improver.polished(fresh, self._limit, began + quota * 2 // 3)))
-        self._offer((yield from improver.polished(self._best, self._limit, self.work + quota // 3)))
+            self._offer((yield from improver.polished(fresh, self._limit, self.work + quota // 6)))
+        room = min(self._plans.value.shape[1], limits.NODES)
+        larger = yield from improver.extended(self._best, self._guided_walks(self.work + quota // 3), room)
+        if larger:
+            self._offer(larger)
+        self._offer((yield from improver.polished(larger or self._best, self._limit, self.work + quota // 3)))
+
+    def _guided_walks(self, until: int) -> Iterator[Beliefs]:
+        while self.work < until:
+            length = self._walk(Walk(0.0, 0.0, 0.0, 1e-5, 0.03), depth=min(_DEPTH // 4, self._limit // 2))
+            yield self._trail._replace(block=self._trail.block[:length])
 
     def _offer(self, graph: Graph) -> None:
         if self._lower == -math.inf or self._improver.score(graph) > self._improver.score(self._best):

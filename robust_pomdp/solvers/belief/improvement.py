@@ -5,6 +5,7 @@ in batches and kept only if the evaluated graph is better, after a small price f
 """
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,7 +62,7 @@ class Improver:
 
     def evaluated(self, graph: Graph) -> Steps[Graph | None]:
         values = graph.values.copy()
-        solved = yield from self._solve(graph, values, np.zeros(0), self.tolerance)
+        solved = yield from self._solve(graph, values, np.zeros(0), self.tolerance * 10)
         return replace(graph, values=values) if solved else None
 
     def visited(self, graph: Graph) -> Steps[Graph]:
@@ -109,8 +110,8 @@ class Improver:
         block = self.space.layout.observation_block[observation]
         return observation, Beliefs(block, np.append(first, len(keys)), keys % widest, weight)
 
-    def _table(self, graph: Graph) -> Steps[Plans]:
-        table = self.space.plans(int(np.bincount(graph.block).max()))
+    def _table(self, graph: Graph, slots: int = 0) -> Steps[Plans]:
+        table = self.space.plans(max(int(np.bincount(graph.block).max()), slots))
         yield from self.absorb(table, graph)
         return table
 
@@ -143,6 +144,39 @@ class Improver:
                 replace(graph, move=out.move, link_start=out.start, target=target).reachable()
             )
         )
+
+    def extended(self, graph: Graph, walks: Iterator[Beliefs], limit: int) -> Steps[Graph | None]:
+        """Add a node for each backup along `walks` that gains, until a block has `limit` (Hansen, 1998).
+
+        A new node leads to earlier ones, or replaces one that it beats in every state, so no value falls.
+        """
+        dynamics, space = self.dynamics, self.space
+        table = yield from self._table(graph, limit)
+        first, nodes = graph.by_block(len(space.sizes))
+        slot = np.argsort(nodes) - first[graph.block]
+        links = {
+            (block, place): slot[graph.target[begin:end]]
+            for block, place, begin, end in zip(
+                graph.block, slot, graph.link_start, graph.link_start[1:], strict=False
+            )
+        }
+        for walk in walks:
+            if (table.count + np.bincount(walk.block, minlength=len(table.count))).max() > limit:
+                break
+            out = space.backups(walk.block)
+            yield from space.sliced(back_up, len(walk.block), dynamics, table, walk, out, 10 * self.price)
+            for step in np.flatnonzero(out.kept >= 0)[::-1]:
+                links[walk.block[step], out.kept[step]] = out.slot[out.start[step] : out.start[step + 1]]
+        first = starts(table.count)
+        block = owners(first).astype(np.int64)
+        slot = np.arange(len(block)) - first[block]
+        link_start, edge = gather(dynamics.edge_start, block)
+        target = first[dynamics.edge_block[edge]] + np.concatenate([links[key] for key in sorted(links)])
+        cell_start, state = gather(dynamics.state_start, block)
+        values = table.value[state, slot[owners(cell_start)]]
+        space.charge(10 * CALL + 3000 * len(block))
+        larger = Graph(block, table.move[block, slot], link_start, target, cell_start, values)
+        return (yield from self.evaluated(larger.reachable()))
 
     def flows(self, graph: Graph, most: int = 0) -> tuple[Floats, Ints, Beliefs]:
         """The visits along each link; and the `most` busiest links, with their beliefs."""
@@ -226,11 +260,10 @@ class Improver:
             if not idle.any() and changes.gain.clip(min=0).sum() <= self.price:
                 break
             for _ in range(_TRIES):
-                allowed = random(len(changes.gain)) < share
-                trial = self._changed(graph, changes, allowed, idle & (random(graph.size) < share), limit)
-                better = yield from self.evaluated(trial)
-                if better and self.score(better) > self.score(graph) + self.price / 2:
-                    graph, share = better, min(1.0, share * 1.5)
+                allowed, merging = random(len(changes.gain)) < share, idle & (random(graph.size) < share)
+                trial = yield from self.evaluated(self._changed(graph, changes, allowed, merging, limit))
+                if trial and self.score(trial) > self.score(graph) + self.price / 2:
+                    graph, share = trial, min(1.0, share * 1.5)
                     break
                 share = max(share / 2, 0.02)
                 if self.space.work >= until:

@@ -18,7 +18,7 @@ class Layout:
     dynamics: Dynamics
     original: Ints  # the model's number of each state but the first
     move_action: Ints  # rising within a block
-    stuck_chance: Floats  # per choice: of a deadlock that makes the reward infinite, which `reward` omits
+    stuck_chance: Floats  # per choice: of a dead end that makes the reward infinite, which `reward` omits
     largest_reward: float  # in size, among the numbers that were added up to `reward`
     names: Valuations  # of the observations
     actions: tuple[str, ...]
@@ -56,7 +56,7 @@ def lay_out(model: Model, objective: Objective) -> Layout:
     sign = 1.0 if objective.agent == "max" else -1.0
     discount = objective.discount if objective.kind == "discounted" else 1.0
     earned, largest = earnings(model, objective)
-    stuck, nowhere = _deadlocks(model), np.zeros(count, bool)
+    stuck, nowhere = _absorbing(model, earned), np.zeros(count, bool)
     target = objective.target.mask if objective.target else nowhere
     ends = stuck | target | (~objective.safe.mask if objective.safe else nowhere)
     final = target * float(objective.kind == "reach")
@@ -99,7 +99,10 @@ def lay_out(model: Model, objective: Objective) -> Layout:
     goes_on = ~ends[successor] & (chance > 0)
     branch_choice = owners(branch_start)[goes_on]
     branch_move = owners(choice_start)[branch_choice].astype(np.int64)
-    landings, branch_landing = np.unique(branch_move * count + successor[goes_on], return_inverse=True)
+    arrivals = branch_move * count + successor[goes_on]
+    dense = isinstance(source, Sensor) and len(kinds) > 0 and _is_dense(source, names.count)
+    everywhere = np.add.outer(np.arange(1, len(move_keys) if dense else 0) * count, original).ravel()
+    landings, branch_landing = np.unique(np.append(arrivals, everywhere), return_inverse=True)
     landing_move, landing_state = np.divmod(landings, count)
     landing_start = np.searchsorted(landing_move, np.arange(len(move_keys) + 1))
 
@@ -117,7 +120,16 @@ def lay_out(model: Model, objective: Objective) -> Layout:
     edge_start = np.searchsorted(edge_from, np.arange(len(sizes) + 1))
 
     branch_start = np.searchsorted(branch_choice, np.arange(len(choice) + 1))
-    effort = branch_start[choice_start] + choice_start + sight_start[landing_start] + landing_start
+    sight_edge -= edge_start[sight_block]
+    table = np.zeros((len(move_keys) - 1, edge_start[2] - edge_start[1], sizes[1]) if dense else (0, 0, 0))
+    if dense:
+        later = slice(sight_start[landing_start[1]], None)
+        landing = owners(sight_start)[later]
+        table[landing_move[landing] - 1, sight_edge[later], place_of[landing_state[landing]]] = sight_chance[
+            later
+        ]
+    sights = sight_start[landing_start] // (4 if dense else 1)
+    effort = branch_start[choice_start] + choice_start + sights + landing_start
     dynamics = Dynamics(
         state_start=state_start,
         move_start=np.searchsorted(move_block, np.arange(len(sizes) + 1)),
@@ -127,13 +139,14 @@ def lay_out(model: Model, objective: Objective) -> Layout:
         choice_start=choice_start,
         reward=sign * reward,
         branch_start=branch_start.astype(np.uint32),
-        branch_landing=(branch_landing - landing_start[branch_move]).astype(np.uint32),
+        branch_landing=(branch_landing[: len(arrivals)] - landing_start[branch_move]).astype(np.uint32),
         branch_chance=chance[goes_on],
         landing_start=landing_start,
         landing_place=place_of[landing_state].astype(np.uint32),
         sight_start=sight_start.astype(np.uint32),
-        sight_edge=(sight_edge - edge_start[sight_block]).astype(np.uint32),
+        sight_edge=sight_edge.astype(np.uint32),
         sight_chance=sight_chance,
+        sight_table=table,
         effort=np.diff(effort) + 20,
     )
     offers = _offers(model, observations, stuck)
@@ -163,10 +176,19 @@ def _require_supported(model: Model, objective: Objective) -> None:
         raise InputError("belief exploration needs a model without intervals")
 
 
-def _deadlocks(model: Model) -> Mask:
-    """The states whose only choice is a self-loop."""
-    branch = model.branch_start[model.choice_start]
-    return (np.diff(branch) == 1) & (model.successor[branch[:-1]] == np.arange(model.state_count))
+def _absorbing(model: Model, earned: Floats) -> Mask:
+    """The states that are never left, and in which the action does not matter."""
+    state = owners(model.choice_start)
+    first = model.branch_start[:-1]
+    loops = (np.diff(model.branch_start) == 1) & (model.successor[first] == state)
+    return np.logical_and.reduceat(
+        loops & (earned == earned[model.choice_start[state]]), model.choice_start[:-1]
+    )
+
+
+def _is_dense(sensor: Sensor, observations: int) -> bool:
+    """Whether vectorised sums over all observations beat sums over the possible ones."""
+    return bool(np.diff(sensor.row_start)[sensor.row_of].mean() * 4 >= observations)
 
 
 def _sights(sensor: Sensor, move: Ints, state: Ints, move_action: Ints) -> tuple[Ints, Ints, Floats]:
@@ -186,7 +208,9 @@ def _offers(model: Model, observations: Observations, stuck: Mask) -> Ints:
     """The actions of each observation, read from one state that shows it, if possible not a stuck one."""
     source = observations.source
     named = np.array([bool(name) for name in model.actions])
-    offering = ~stuck | named[model.choice_action[model.choice_start[:-1]]]
+    offering = (
+        ~stuck | named[model.choice_action[model.choice_start[:-1]]] | (np.diff(model.choice_start) > 1)
+    )
     if isinstance(source, Sensor):
         action, state = model.choice_action[owners(model.branch_start)], model.successor
         entered = np.full(len(source.row_start) - 1, -1)

@@ -79,6 +79,5 @@ class Workspace:
 
     def backups(self, block: Ints) -> Backups:
         start = starts(self.edges[block])
-        return Backups(
-            np.zeros(len(block), np.int64), np.zeros(len(block)), start, np.zeros(start[-1], np.int64)
-        )
+        move, slot = np.zeros(len(block), np.int64), np.zeros(start[-1], np.int64)
+        return Backups(move, np.zeros(len(block)), start, slot, np.full(len(block), -1))
