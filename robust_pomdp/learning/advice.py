@@ -1,0 +1,89 @@
+"""Where more data would tighten a guarantee most."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_pomdp.learning.estimators import REWARD, assemble, most_likely
+from robust_pomdp.learning.learned import LearnedModel
+from robust_pomdp.learning.planning import discounted
+from robust_pomdp.model.arrays import Floats, Ints, gather, owners
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.objective import Direction
+from robust_pomdp.model.points import point_model
+from robust_pomdp.model.valuations import Value
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.interval.answer import VisibleResult
+from robust_pomdp.solvers.interval.solve import solve_visible
+
+
+class Need(NamedTuple):
+    state: dict[str, Value]
+    action: str | None  # None: nothing at all was tried in this state
+    samples: int
+    gain: float  # its part of the gap between the estimate and the guarantee
+
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    guarantee: VisibleResult
+    estimate: float  # the optimum if the frequencies were the truth; no bound
+    needs: list[Need]
+
+
+def advise(
+    model: LearnedModel, discount: float, direction: Direction, count: int, time_limit: float
+) -> Advice:
+    """Split the gap between the most likely model's optimum and the guarantee over the pairs.
+
+    With V the guaranteed values, and the most likely model and its best policy, the gap is exactly the sum
+    over states of (discounted visits) x (reward + discount x E[V'] - V): what trusting that one row would add.
+    """
+    if not 0 < discount < 1:
+        raise InputError(f"the discount must lie between 0 and 1, not {discount}")
+    budget, counts, sign = Budget(time_limit), model.counts, 1 if direction == "max" else -1
+    robust = solve_visible(model, discounted(discount, direction), budget=budget, precision=1e-5)
+    values = robust.values.lower if direction == "max" else robust.values.upper
+    # A state without data has no estimate; the middle of the range makes it worth a look.
+    likely = point_model(assemble(counts, most_likely(counts, model.assumed), model.assumed))
+    hoped = solve_visible(likely, discounted(discount, direction), budget=budget, precision=1e-3)
+    choice, rewards = hoped.choices, likely.rewards[REWARD].choice
+    assert rewards is not None
+    start, branch = gather(likely.branch_start, choice)
+    source, successor, chance = owners(start), likely.successor[branch], likely.probability.lower[branch]
+    backup = rewards.lower[choice] + discount * np.bincount(source, chance * values[successor])
+    gain = sign * (backup - values)
+    gain *= _visits(likely, source, successor, discount * chance, discount, budget)
+    estimate = float(values[model.initial_states] @ model.initial_probabilities + sign * gain.sum())
+
+    # The unseen state's part belongs to the states without data, which lead there.
+    first, end = (np.searchsorted(counts.state, np.arange(len(gain)), side) for side in ("left", "right"))
+    blank = (first == end) & (gain > 0)
+    blank[-1] = False
+    gain[blank] *= 1 + gain[-1] / (gain[blank].sum() or 1)
+    needs = []
+    for state in np.argsort(-gain[:-1], kind="stable")[:count].tolist():
+        if gain[state] > 1e-4 * gain.max() > 0:
+            pair = first[state] + choice[state] - likely.choice_start[state]
+            action, samples = (
+                (None, 0) if blank[state] else (counts.actions[counts.action[pair]], int(counts.visits[pair]))
+            )
+            needs.append(Need(model.states.row(state), action, samples, float(gain[state])))
+    return Advice(robust, estimate, needs)
+
+
+def _visits(
+    model: Model, source: Ints, successor: Ints, flow: Floats, discount: float, budget: Budget
+) -> Floats:
+    """Each state's discounted visits, to a thousandth of their sum."""
+    arriving = np.bincount(model.initial_states, model.initial_probabilities, model.state_count)
+    total = arriving.copy()
+    for _ in range(math.ceil(math.log(1e-3) / math.log(discount))):
+        if budget.spent:
+            break
+        arriving = np.bincount(successor, arriving[source] * flow, model.state_count)
+        total += arriving
+    return total

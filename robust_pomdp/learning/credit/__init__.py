@@ -1,0 +1,1 @@
+"""A case study: which credit line to offer a customer each month."""

@@ -1,0 +1,19 @@
+"""The names to choose from, apart from their code so that the command line starts quickly."""
+
+from typing import Literal, TypeAlias
+
+Estimator: TypeAlias = Literal["clopper-pearson", "hoeffding", "l1", "mle", "lui"]
+Attitude: TypeAlias = Literal["robust", "optimistic", "uncertainty-aware"]
+AgentName: TypeAlias = Literal[
+    "q-learning",
+    "sarsa",
+    "optimistic-q-learning",
+    "interval-q-learning",
+    "epsilon-greedy",
+    "r-max",
+    "optimistic-intervals",
+    "learn-then-solve",
+    "monte-carlo",
+    "td0",
+    "reinforce",
+]

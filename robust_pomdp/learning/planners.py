@@ -1,0 +1,184 @@
+"""Model-based agents: they count, build a model, and act on its solution until that goes stale."""
+
+import math
+
+import numpy as np
+
+from robust_pomdp.engine import agents as kernels
+from robust_pomdp.learning.agent import Agent
+from robust_pomdp.learning.counts import Counts
+from robust_pomdp.learning.estimators import Assumptions, Estimate, assemble, confident, most_likely
+from robust_pomdp.learning.experience import Experience
+from robust_pomdp.learning.learned import LearnedModel
+from robust_pomdp.learning.planning import discounted, q_intervals
+from robust_pomdp.learning.settings import AgentSettings
+from robust_pomdp.learning.task import Menu
+from robust_pomdp.model.arrays import Floats, Mask
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.solvers.interval.solve import solve_visible
+
+PRECISION = 1e-4  # of a plan made while learning
+GROWTH = 1.05  # of the steps taken, between plans
+
+
+def hoeffding_visits(states: int, pairs: int, accuracy: float, confidence: float) -> int:
+    """After so many visits to each pair, every frequency is within `accuracy` of its probability."""
+    return math.ceil(math.log(2 * states * pairs / (1 - confidence)) / (2 * accuracy**2))
+
+
+class Planner(Agent):
+    """A plan goes stale when some pair has twice the visits that it was planned with."""
+
+    rule = kernels.COUNTS
+    has_intervals = False
+
+    def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
+        super().__init__(menu, settings, seed)
+        self.require_discount()
+        self.experience = Experience(menu)
+        self.table["due"] = 1
+        self._values: Floats | None = None
+        self._q = Intervals.point(np.zeros(len(self.table)))
+
+    def attend(self) -> None:
+        self._absorb()
+        if self.mind["stale"] and self.steps >= self.mind["replan_after"]:
+            self.table["low"] = self.table["high"] = self.plan()
+            self.mind["stale"] = False
+            self.schedule()
+        self.mind["waiting"] = False
+
+    def plan(self) -> Floats:
+        """The value of each entry, for exploring."""
+        raise NotImplementedError
+
+    def schedule(self) -> None:
+        self.table["due"] = np.maximum(2 * self.table["visits"], 1)
+        self.mind["replan_after"] = self.steps * GROWTH
+
+    def finish(self) -> None:
+        """The last plan is for using, not exploring: it keeps to tried actions and hopes for nothing."""
+        self._absorb()
+        if not self.steps:
+            return
+        tried, assumed = self.experience.visits > 0, self.assumptions()
+        counts = self.experience.counts(tried)
+        model = assemble(counts, self.estimate(counts, assumed), assumed)
+        q = q_intervals(model, discounted(self.discount))
+        unknown = (min(assumed.lowest, 0), max(assumed.highest, 0))
+        self._q = Intervals(
+            *(
+                self._spread(model, end, tried, most / (1 - self.discount))
+                for end, most in zip((q.lower, q.upper), unknown, strict=True)
+            )
+        )
+
+    def q(self) -> Intervals:
+        return self._q
+
+    def model(self) -> LearnedModel | None:
+        if not (self.menu.is_state and self.steps):
+            return None  # observations are not Markov, so their counts would bound nothing
+        counts, assumed = self.experience.counts(self.experience.visits > 0), self.assumptions()
+        level, start = (
+            self.settings.confidence,
+            "Episodes start in each state exactly as often as in training.",
+        )
+        estimate = confident(counts, assumed, "clopper-pearson", level)
+        is_given = self.settings.reward_range is not None
+        return LearnedModel.of(
+            counts, estimate, assumed, "clopper-pearson", level, is_given, start, self.discount
+        )
+
+    def assumptions(self) -> Assumptions:
+        lowest, highest = self.reward_range()
+        if self.settings.reward_range is None:
+            lowest, highest = min(lowest, self.experience.lowest), max(highest, self.experience.highest)
+        return Assumptions(lowest, highest)
+
+    def estimate(self, counts: Counts, assumed: Assumptions) -> Estimate:
+        if self.has_intervals:
+            return confident(counts, assumed, "clopper-pearson", self.settings.confidence)
+        return most_likely(counts, assumed)
+
+    def hopeful_values(self, kept: Mask, assumed: Assumptions, otherwise: float) -> Floats:
+        """Solve the model of the `kept` entries with nature's help, starting from the last solution."""
+        counts = self.experience.counts(kept)
+        model = assemble(counts, self.estimate(counts, assumed), assumed)
+        objective = discounted(self.discount, "max", "max")
+        result = solve_visible(model, objective, precision=PRECISION, start=self._values, all_states=True)
+        self._values = result.values.upper
+        return self._spread(model, result.q_values.upper, kept, otherwise)
+
+    def known(self, visits: int) -> Mask:
+        """The entries of the states whose every action has so many visits."""
+        return (np.minimum.reduceat(self.experience.visits, self.start[:-1]) >= visits)[self.experience.state]
+
+    def _spread(self, model: Model, per_choice: Floats, kept: Mask, otherwise: float) -> Floats:
+        has_data = np.bincount(self.experience.state[kept], minlength=model.state_count) > 0
+        values = np.full(len(kept), otherwise)
+        values[kept] = per_choice[np.repeat(has_data, np.diff(model.choice_start))]
+        return values
+
+    def _absorb(self) -> None:
+        trail = self.trail[: self.mind["recorded"]]
+        self.mind["recorded"] = 0
+        if self.settings.reward_range and len(trail):
+            (lowest, highest), rewards = self.settings.reward_range, trail["reward"]
+            for reward in rewards[(rewards < lowest) | (rewards > highest)][:1]:
+                raise InputError(f"a step earned {reward:g}, outside the reward range {lowest:g},{highest:g}")
+        self.experience.add(trail)
+
+
+class EpsilonGreedy(Planner):
+    """Greedy on the most likely model, in which whatever is untried is worth 0."""
+
+    def plan(self) -> Floats:
+        return self.hopeful_values(self.experience.visits > 0, Assumptions(0, 0), 0.0)
+
+
+class RMax(Planner):
+    """Brafman and Tennenholtz (2002). The unseen state is its absorbing state of maximal reward."""
+
+    epsilon = 0.0
+
+    def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
+        super().__init__(menu, settings, seed)
+        sizes = menu.observations.count, len(menu.action)
+        self.threshold = settings.visits or hoeffding_visits(*sizes, settings.accuracy, settings.confidence)
+        self.table["due"] = min(self.threshold, 2**62)
+        self.table["low"] = self.table["high"] = kernels.UNKNOWN
+
+    def plan(self) -> Floats:
+        values = self.hopeful_values(self.known(self.threshold), self.assumptions(), -kernels.UNKNOWN)
+        return np.where(self.experience.visits < self.threshold, kernels.UNKNOWN, values)
+
+    def schedule(self) -> None:
+        """Values change only when a state's last action becomes known, and then at once."""
+
+
+class OptimisticIntervals(Planner):
+    """Acts as if the best model inside the confidence intervals were the true one."""
+
+    epsilon = 0.0
+    has_intervals = True
+
+    def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
+        super().__init__(menu, settings, seed)
+        self.table["low"] = self.table["high"] = kernels.UNKNOWN
+
+    def plan(self) -> Floats:
+        values = self.hopeful_values(self.known(1), self.assumptions(), -kernels.UNKNOWN)
+        return np.where(self.experience.visits == 0, kernels.UNKNOWN, values)
+
+
+class LearnThenSolve(Planner):
+    """Acts at random, and plans once."""
+
+    epsilon = 1.0
+    has_intervals = True
+
+    def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
+        super().__init__(menu, settings, seed)
+        self.table["due"] = 0

@@ -1,0 +1,175 @@
+"""From a log's cells to named states and counts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from robust_pomdp.formats.cells import Cells
+from robust_pomdp.learning.counts import Counts
+from robust_pomdp.learning.log import Columns, ended
+from robust_pomdp.model.arrays import Floats, Ints, Mask, starts
+from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.valuations import Valuations
+
+ENDED_NAME = "(ended)"  # the next state of a last row that names none
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    counts: Counts
+    branch: Ints  # per row of the log
+    start: str  # where episodes start, in words
+
+
+def tally(cells: Cells, columns: Columns, rewards: Floats, support: Cells | None, initial: Any) -> Tally:
+    """The rows of `support` declare transitions without counting as samples."""
+    rows, tables = len(cells), [cells] if support is None else [cells, support]
+    done = np.concatenate([ended(table, columns.done) for table in tables])
+    frames = [
+        _transitions(table, columns, done[at:][: len(table)])
+        for table, at in zip(tables, (0, rows), strict=False)
+    ]
+    both = Cells(cells.path, pl.concat(frames), cells.line)
+    states, state, successor = _states(both, columns)
+    states, successor, terminal = _set_endings_apart(states, state, successor, done)
+    actions, (action,) = both.codes(columns.action)
+
+    pairs, pair = _ranks(state.astype(np.int64) * len(actions) + action)
+    branches, branch = _ranks(pair.astype(np.int64) * states.count + successor)
+    if support is not None:
+        declared = np.bincount(branch[rows:], minlength=len(branches)) > 0
+        for row in np.flatnonzero(~declared[branch[:rows]])[:1]:
+            raise cells.error(row, f"this transition is not in the declared support, {support.path}")
+    pair, branch = pair[:rows], branch[:rows]
+    visits = np.maximum(np.bincount(pair, minlength=len(pairs)), 1)
+    mean = np.bincount(pair, rewards, len(pairs)) / visits
+    chances, start = _start(cells, columns, states, state[:rows], initial)
+    counts = Counts(
+        states,
+        tuple(actions),
+        terminal,
+        chances,
+        *np.divmod(pairs, len(actions)),
+        reward_mean=mean,
+        reward_variance=np.bincount(pair, (rewards - mean[pair]) ** 2, len(pairs)) / visits,
+        branch_start=starts(np.bincount(branches // states.count)),
+        successor=branches % states.count,
+        count=np.bincount(branch, minlength=len(branches)),
+    )
+    return Tally(counts, branch, start)
+
+
+def _transitions(cells: Cells, columns: Columns, done: Mask) -> pl.DataFrame:
+    """The cells that name a transition, none of them empty."""
+    frame = cells.frame.select(pl.selectors.by_name(*columns.state, columns.action, *columns.next_state))
+    for name in columns.next_state:
+        if frame[name].has_nulls():
+            frame = frame.with_columns(frame[name].set(frame[name].is_null() & pl.Series(done), ENDED_NAME))
+    filled = replace(cells, frame=frame)
+    return pl.DataFrame([filled.text(name) for name in frame.columns])
+
+
+def _ranks(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys, rising, and each key's place among them."""
+    if keys.max() < 2 * len(keys):
+        present = np.zeros(keys.max() + 1, bool)
+        present[keys] = True
+        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[keys]
+    series = pl.Series(keys)
+    distinct = series.unique().sort()
+    return distinct.to_numpy(), series.replace_strict(
+        distinct, np.arange(len(distinct), dtype=np.int32)
+    ).to_numpy()
+
+
+def _states(cells: Cells, columns: Columns) -> tuple[Valuations, Ints, Ints]:
+    named: dict[str, np.ndarray] = {}
+    code = np.zeros(0, np.int32)
+    for now, then in zip(columns.state, columns.next_state, strict=True):
+        names, parts = cells.codes(now, then)
+        values, part = _typed(names), np.concatenate(parts)
+        if named:
+            keys, code = _ranks(code.astype(np.int64) * len(names) + part)
+            named = {name: column[keys // len(names)] for name, column in named.items()}
+            named[now] = values[keys % len(names)]
+        else:
+            named, code = {now: values}, part
+    return Valuations(len(named[now]), named), code[: len(cells)], code[len(cells) :]
+
+
+def _typed(names: list[str]) -> np.ndarray:
+    """Numbers only if that loses nothing: `01` and `1` differ, so such a column stays text."""
+    if all(map(_INTEGER.fullmatch, names)):
+        return np.array(list(map(int, names)), np.int64)
+    return np.array(names, object)
+
+
+def _set_endings_apart(
+    states: Valuations, state: Ints, successor: Ints, done: Mask
+) -> tuple[Valuations, Ints, Ints]:
+    """A state where episodes both end and go on becomes two, told apart by one more variable."""
+    goes_on, ends = np.zeros((2, states.count), bool)
+    ends[successor[done]] = True
+    if not ends.any():
+        return states, successor, np.flatnonzero(ends)
+    goes_on[state] = goes_on[successor[~done]] = True
+    twice = np.flatnonzero(ends & goes_on)
+    ending = np.arange(states.count, dtype=np.int32)
+    ending[twice] = states.count + np.arange(len(twice))
+    terminal = ending[ends]
+    if len(twice):
+        successor = np.where(done, ending[successor], successor)
+        states = states.take(np.append(np.arange(states.count), twice))
+        variable = "done"
+        while variable in states.columns:
+            variable += "_"
+        flags = np.isin(np.arange(states.count), terminal)
+        states = Valuations(states.count, {**states.columns, variable: flags})
+    return states, successor, terminal
+
+
+def _start(
+    cells: Cells, columns: Columns, states: Valuations, state: Ints, initial: Any
+) -> tuple[Floats, str]:
+    if initial is not None:
+        first, reason = np.array([_named_state(states, columns.state, initial)]), "as given"
+    elif columns.episode in cells:
+        first = state[cells.text(columns.episode).is_first_distinct().to_numpy()]
+        reason = "as all the log's do"
+    else:
+        first, reason = state[:1], "the log's first state"
+    chances = np.bincount(first, minlength=states.count) / len(first)
+    if chances.max() < 1:
+        places = np.count_nonzero(chances)
+        return (
+            chances,
+            f"Episodes start in {places:,} states, exactly as often as the log's {len(first):,} do.",
+        )
+    return chances, f"Episodes start in {states.describe(int(first[0]))}, {reason}."
+
+
+def _named_state(states: Valuations, variables: Sequence[str], initial: Any) -> int:
+    """From its name; for several columns from `1,2`, `x=1,y=2`, a tuple or a dict."""
+    names = [",".join(map(str, key)) for key in states.keys(variables)]
+    if isinstance(initial, str) and initial not in names:
+        parts = [part.strip() for part in initial.strip("()").split(",")]
+        settings = {name.strip(): value.strip() for name, _, value in (part.partition("=") for part in parts)}
+        initial = settings if settings.keys() == set(variables) else parts if len(variables) > 1 else initial
+    if isinstance(initial, Mapping):
+        if initial.keys() != set(variables):
+            raise InputError(f"the initial state must give exactly {', '.join(variables)}")
+        initial = [initial[variable] for variable in variables]
+    name = (
+        ",".join(map(str, initial))
+        if isinstance(initial, list | tuple) and len(variables) == len(initial)
+        else str(initial)
+    )
+    if name not in names:
+        raise unknown("initial state", name, names)
+    return names.index(name)

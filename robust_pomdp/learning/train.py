@@ -1,0 +1,163 @@
+"""Running an agent on one of our models or on a Gymnasium environment."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from robust_pomdp.learning.agent import Agent, IntervalQLearning, OptimisticQLearning, QLearning, Sarsa
+from robust_pomdp.learning.planners import EpsilonGreedy, LearnThenSolve, OptimisticIntervals, RMax
+from robust_pomdp.learning.rollouts import Follower, MonteCarlo, Reinforce, TemporalDifference
+from robust_pomdp.learning.settings import AgentSettings, check_count
+from robust_pomdp.learning.task import Member, Point, Task, make_task, single_problem
+from robust_pomdp.learning.worlds import GymWorld, ModelWorld
+from robust_pomdp.model import limits
+from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.policies.state_policy import StatePolicy
+from robust_pomdp.solvers.budget import Budget
+
+DISCOUNT = 0.99  # for learning, where neither the settings nor the property give one
+EPISODES = 10_000  # where no count or time is given
+
+_AGENTS: dict[str, type[Agent]] = {
+    "q-learning": QLearning,
+    "sarsa": Sarsa,
+    "optimistic-q-learning": OptimisticQLearning,
+    "interval-q-learning": IntervalQLearning,
+    "epsilon-greedy": EpsilonGreedy,
+    "r-max": RMax,
+    "optimistic-intervals": OptimisticIntervals,
+    "learn-then-solve": LearnThenSolve,
+    "monte-carlo": MonteCarlo,
+    "td0": TemporalDifference,
+    "reinforce": Reinforce,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Every number here is an estimate, in the objective's own terms. `evaluate` gives a guarantee."""
+
+    settings: AgentSettings  # with the discount that was used
+    status: str  # "finished", "time_limit" or "interrupted"
+    steps: int
+    seconds: float
+    policy: StatePolicy | Controller = field(repr=False)
+    returns: Floats = field(repr=False)  # of each finished episode, exploration included
+    q: Intervals | None = field(repr=False)  # per action of each observation
+    values: Floats | None = field(repr=False)  # per observation
+    model: Model | None = field(repr=False)  # the confidence intervals that a model-based agent learned
+
+
+def train(
+    world: Any,
+    agent: str | AgentSettings = "q-learning",
+    *,
+    objective: str | Objective | None = None,
+    episodes: int | None = None,
+    steps: int | None = None,
+    time_limit: float = math.inf,
+    seed: int = 0,
+    horizon: int | None = None,
+    member: Member | None = None,
+    point: Point = "centre",
+    policy: StatePolicy | Controller | None = None,
+    on_progress: Callable[[int, int, Floats], None] | None = None,
+    **settings: Any,
+) -> Training:
+    """Let an agent learn until `episodes`, `steps` or the time run out, or Ctrl-C.
+
+    - `world` is a discrete Gymnasium environment, or a model or family with its `objective`, simulated at
+      one `point` of its intervals in one `member`. Episodes are cut after `horizon` steps.
+    - `agent` is a name or `AgentSettings`, and further keywords change its settings.
+    - "monte-carlo" and "td0" evaluate `policy`, by default the uniformly random one.
+    - `on_progress` gets the steps and episodes so far, and the latest returns.
+    """
+    base = agent if isinstance(agent, AgentSettings) else AgentSettings().changed(agent=agent)
+    chosen = base.changed(**settings)
+    for count, what in ((episodes, "episodes"), (steps, "steps"), (horizon, "the horizon")):
+        if count is not None:
+            check_count(count, what)
+    check_count(seed, "the seed", 0)
+    if not time_limit > 0:
+        raise InputError(f"the time limit must be above 0, not {time_limit}")
+    if episodes is None:
+        episodes = EPISODES if steps is None and math.isinf(time_limit) else limits.EPISODES
+    limits.require(episodes, limits.EPISODES, "episodes")
+    stage = _stage(world, objective, member, point, horizon, seed)
+    learner = _agent(stage, chosen, policy, seed)
+
+    budget, returns, finished = Budget(time_limit), [np.zeros(0)], 0
+    with budget.catching_interrupts():
+        while (left := (steps or math.inf) - learner.steps) and finished < episodes and not budget.spent:
+            latest = stage.play(learner, int(min(left, stage.stride)), episodes - finished)
+            returns.append(stage.offset + stage.sign * latest)
+            finished += len(latest)
+            if learner.mind["waiting"]:
+                learner.attend()
+            if on_progress:
+                on_progress(learner.steps, finished, returns[-1])
+    status = budget.status(False) if left and finished < episodes else "finished"
+    learner.finish()
+
+    q, values = learner.q(), learner.values()
+    if q is not None:
+        ends = q.map(lambda end: stage.offset + stage.sign * end)
+        q = ends if stage.sign > 0 else Intervals(ends.upper, ends.lower)
+    values = None if values is None else stage.offset + stage.sign * values
+    outcome = learner.policy(), np.concatenate(returns), q, values, learner.model()
+    return Training(learner.settings, status, learner.steps, budget.elapsed, *outcome)
+
+
+def _stage(
+    world: Any,
+    objective: str | Objective | None,
+    member: Member | None,
+    point: Point,
+    horizon: int | None,
+    seed: int,
+) -> ModelWorld | GymWorld:
+    if isinstance(world, Model | Family):
+        task = make_task(*single_problem(world, objective, member), horizon=horizon, point=point, seed=seed)
+        return ModelWorld(task, seed)
+    if objective is not None or member is not None or point != "centre":
+        raise InputError("a property, member or point applies to a model; an environment has its own reward")
+    if not isinstance(world, Task):
+        from robust_pomdp.learning.environment import ModelEnv
+
+        if not all(hasattr(world, name) for name in ("step", "reset", "observation_space", "action_space")):
+            raise InputError(f"expected a model or a Gymnasium environment, not {type(world).__name__}")
+        if type(world) is not ModelEnv:
+            return GymWorld(world, seed, horizon)
+        world = world.task
+    return ModelWorld(replace(world, horizon=horizon or world.horizon), seed)
+
+
+def _agent(
+    stage: ModelWorld | GymWorld, settings: AgentSettings, policy: StatePolicy | Controller | None, seed: int
+) -> Agent:
+    kind = _AGENTS[settings.agent]
+    if policy is not None and kind not in (MonteCarlo, TemporalDifference):
+        raise InputError(f'only "monte-carlo" and "td0" evaluate a given policy, not "{settings.agent}"')
+    # Rollouts of a model can estimate an undiscounted objective as it is.
+    keeps = stage.discount < 1 or (issubclass(kind, Follower) and isinstance(stage, ModelWorld))
+    reward_range = settings.reward_range
+    if reward_range and stage.sign < 0:
+        reward_range = (-reward_range[1], -reward_range[0])
+    settings = settings.changed(
+        discount=settings.discount or (stage.discount if keeps else DISCOUNT),
+        reward_range=reward_range or stage.reward_range,
+        nodes=policy.nodes if isinstance(policy, Controller) else settings.nodes,
+    )
+    agent = kind(stage.menu, settings, seed)
+    if policy is not None:
+        assert isinstance(agent, Follower)
+        agent.adopt(policy)
+    return agent
