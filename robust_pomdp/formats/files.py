@@ -1,11 +1,12 @@
 """Reading text, and writing files so that a failure never damages an existing one."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError
@@ -31,6 +32,16 @@ def read_text(path: Path) -> str:
     with blaming(path):
         limits.require(path.stat().st_size, limits.FILE_BYTES, "bytes")
         return path.read_text(encoding="utf-8-sig")
+
+
+def require_version(found: int, known: int, what: str) -> None:
+    if found > known:
+        raise InputError(f"{what} {found} is newer than this release reads ({known}); upgrade robust-pomdp")
+
+
+def json_text(value: Any) -> str:
+    """One line of JSON, in which numpy's numbers and arrays are plain ones."""
+    return json.dumps(value, default=lambda array: array.tolist())
 
 
 @contextmanager

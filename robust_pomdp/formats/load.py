@@ -60,6 +60,7 @@ def load(source: FileName | Sequence[FileName], constants: Constants = None) -> 
     paths = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(path) for path in source]
     if not paths:
         raise InputError("no model file was given")
+    constants = read_constants(constants) if isinstance(constants, str) else constants or {}
     if len(paths) == 1:
         return _read(paths[0], constants)
     from robust_pomdp.model.members import family_of
@@ -85,6 +86,18 @@ def save(model: Model | Family, path: FileName) -> None:
         _function(*_WRITERS[kind])(model, path)
 
 
+def read_constants(text: str) -> dict[str, Value]:
+    """`N=20,eps=0.1` as a mapping. The values stay text, so that decimals stay exact."""
+    constants: dict[str, Value] = {}
+    for item in filter(str.strip, text.split(",")):
+        name, _, value = (word.strip() for word in item.partition("="))
+        if not name or not value:
+            raise InputError(f'expected constants as NAME=VALUE,NAME=VALUE, found "{item.strip()}"')
+        if constants.setdefault(name, value) != value:
+            raise InputError(f"the constant {name} is given two values")
+    return constants
+
+
 def format_of(path: Path) -> str:
     if path.is_dir():
         return "prism"
@@ -108,7 +121,7 @@ def format_of(path: Path) -> str:
         )
 
 
-def _read(path: Path, constants: Constants) -> Model | Family:
+def _read(path: Path, constants: Mapping[str, Value]) -> Model | Family:
     kind = format_of(path)
     read = _function(*_READERS[kind])
     if kind in ("prism", "jani"):

@@ -3,9 +3,8 @@
 import csv
 import difflib
 import io
-import mmap
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,6 +22,7 @@ Aliases: TypeAlias = Mapping[str, Sequence[str]]
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 100
+_RECORD = "#record"
 _FORMULA = r"['\s]*[=+\-@]"  # how a cell starts if a spreadsheet would run it, or if it is guarded already
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
@@ -36,7 +36,9 @@ class Table(Cells):
     def _parsed(self, cells: pl.Series) -> pl.Series:
         values = cells.cast(pl.Float64, strict=False)
         sample = self.frame.head(1000)
-        if self.separator != "," and any(column.str.contains(r"^-?\d+,\d+%?$").any() for column in sample):
+        if self.separator != "," and any(
+            column.cast(pl.String).str.contains(r"^-?\d+,\d+%?$").any() for column in sample
+        ):
             self._refuse_ambiguous(cells, ".")
         if values.null_count() == cells.null_count():
             return values
@@ -88,12 +90,14 @@ def read_table(
     optional: Aliases | None = None,
     *,
     other: Callable[[str], str | None] = lambda heading: None,
+    repeating: Collection[str] = (),
 ) -> Table:
     """The wanted columns, under their names here, whichever of their aliases the file uses.
 
     Headings match whatever their case, spaces, hyphens and underscores. `other` may give a name to any
     further heading; columns without a name are left out. Lines above the header, empty rows and repeats of
-    the header are skipped, and no other row is.
+    the header are skipped, and no other row is. Columns of `repeating` names arrive as categories, which
+    take less memory.
     """
     aliases = {**(optional or {}), **required}
     known = {_plain(alias): name for name, others in aliases.items() for alias in (*others, name)}
@@ -102,19 +106,16 @@ def read_table(
         try:
             header = _find_header(path, known, list(required))
             places = _places(header, known, other)
-            frame = _cells(path, header)
+            frame = _cells(path, header, places, repeating)
         except UnicodeDecodeError:
             read_text(path)  # names the line
             raise
-    is_header = pl.all_horizontal(pl.nth(place) == header.cells[place] for place in places.values())
-    is_data = pl.any_horizontal(pl.all().is_not_null()) & ~is_header.fill_null(False)
-    kept = frame.select(is_data).to_series()
-    frame = frame.select(pl.nth(place).alias(name) for name, place in places.items())
+    record = frame[_RECORD]
 
     def line(row: int) -> int:
-        return next(islice(_records(path, header), kept.arg_true()[row] + 1, None))[0]
+        return next(islice(_records(path, header), record[row], None))[0]
 
-    return Table(path, frame if kept.all() else frame.filter(kept), line, header.separator)
+    return Table(path, frame.drop(_RECORD), line, header.separator)
 
 
 def _plain(heading: str) -> str:
@@ -161,24 +162,40 @@ def _places(header: _Header, known: Mapping[str, str], other: Callable[[str], st
     return places
 
 
-def _cells(path: Path, header: _Header) -> pl.DataFrame:
-    """Every column below the header. Polars reads strict CSV; a typed file is made strict first."""
+def _cells(
+    path: Path, header: _Header, places: Mapping[str, int], repeating: Collection[str]
+) -> pl.DataFrame:
+    """The data rows, streamed. Polars reads strict CSV; a loosely typed file is made strict first."""
 
     def parse(source: Any, lines_above: int) -> pl.DataFrame:
         schema = {str(place): pl.String for place in range(len(header.cells))}
-        frame = pl.read_csv(
+        rows = pl.scan_csv(
             source, has_header=False, separator=header.separator, skip_lines=lines_above, schema=schema
         )
-        cleaned = (
-            pl.all().str.strip_chars().replace("", None) if marks - set(f"'{header.separator}") else pl.all()
+        if marks - {"'", header.separator}:
+            rows = rows.select(pl.all().str.strip_chars().replace("", None))
+        cells = {name: pl.col(str(place)) for name, place in places.items()}
+        is_header = pl.all_horizontal(
+            cells[name].eq_missing(header.cells[place]) for name, place in places.items()
         )
-        return frame.slice(1).select(_unguarded(cleaned) if "'" in marks else cleaned)
+        is_data = pl.any_horizontal(pl.col(list(schema)).is_not_null()) & ~is_header & (pl.col(_RECORD) > 0)
+        if "'" in marks:
+            cells = {name: _unguarded(column) for name, column in cells.items()}
+        coded = pl.Categorical(pl.Categories.random())
+        cells |= {name: cells[name].cast(coded) for name in repeating if name in cells}
+        return (
+            rows.with_row_index(_RECORD).filter(is_data).select(_RECORD, **cells).collect(engine="streaming")
+        )
 
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(1 << 20), b"")
         marks = {
-            mark for mark in " \t\xa0\"'" if data.find(mark.encode("latin-1")) >= 0
-        }  # else skip the cleaning
-        if not re.search(rb'[,;\t|] +"|\r[^\n]', data[: 1 << 16]):
+            mark for block in blocks for mark in " \t\xa0\"'" if ord(mark) in block
+        }  # most need no cleaning
+        file.seek(0)
+        is_loose = re.search(rb'[,;\t|] +"|\r[^\n]', file.read(1 << 16))
+    with path.open("rb") as file:
+        if not is_loose:
             try:
                 return parse(file, header.lines_above)
             except pl.exceptions.PolarsError:

@@ -229,7 +229,7 @@ def from_successors(
                             f'state {state!r}, action "{action}": '
                             f"expected a number or (lower, upper), found {value!r}"
                         )
-                    bounds.extend((value, value) if isinstance(value, Real) else value)
+                    bounds.extend(value if isinstance(value, tuple | list) else (value, value))
     if len(kinds) > 1:
         raise InputError(
             "some states return actions and others bare successors; name an action in all or none"

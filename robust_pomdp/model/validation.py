@@ -23,6 +23,8 @@ SLACK = 1e-5  # how far a sum may miss 1, as in PRISM
 _NOISE = 1e-14  # what arithmetic such as 1 - 0.9 - 0.1 leaves behind
 _EPSILON = float(np.finfo(np.float64).eps)
 
+_PLAIN: Any = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # so that each kernel is compiled for one type only
+
 Where: TypeAlias = Callable[[int], str]
 
 
@@ -58,19 +60,18 @@ def indices(values: Any, count: int, what: str, dtype: type = np.int32) -> Ints:
     if values.size and (values.min() < 0 or values.max() >= count):
         culprit = values[(values < 0) | (values >= count)][0]
         raise InputError(f"{what} {culprit} does not exist: there are {count:,}, numbered from 0")
-    return np.require(values, dtype, "CAW")
+    return np.require(values, dtype, _PLAIN)
 
 
-def _array(values: Any, dtype: type | None, count: int, what: str) -> NDArray[Any]:
-    """Contiguous and writable, so that each kernel is compiled for one type only."""
-    array = np.require(values, dtype, "CAW")
+def _array(values: Any, dtype: Any, count: int, what: str) -> NDArray[Any]:
+    array = np.require(values, dtype, _PLAIN)
     if array.shape != (count,):
         raise InputError(f"{what}: expected {count:,} values, found an array of shape {array.shape}")
     return array
 
 
 def _offsets(values: Ints, total: int, what: str) -> Ints:
-    start = np.require(values, np.int64, "CAW")
+    start = np.require(values, np.int64, _PLAIN)
     if start.ndim != 1 or not len(start) or start[0] or start[-1] != total or (start[1:] < start[:-1]).any():
         raise InputError(f"the offsets of the {what} do not rise from 0 to {total:,}")
     return start
@@ -109,9 +110,9 @@ def _with_layout(model: Model) -> Model:
 
 def _with_start(model: Model, slack: float) -> Model:
     states = indices(model.initial_states, model.state_count, "initial state", np.int64)
-    chances = _array(model.initial_probabilities, np.float64, len(states), "initial probabilities")
     if not len(states):
         raise InputError("the model has no initial state")
+    chances = _array(model.initial_probabilities, np.float64, len(states), "initial probabilities")
     chances = _probabilities(
         Intervals.point(chances), len(states), lambda i: f"initial state {model.states.describe(states[i])}"
     ).lower

@@ -17,6 +17,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robust_pomdp.formats.files import json_text
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Ints, Mask, starts
 from robust_pomdp.model.errors import InputError
@@ -152,7 +153,7 @@ class Writer:
         self._add(name, len(data), iter([data]))
 
     def json(self, name: str, value: Any) -> None:
-        self.raw(name, json.dumps(value, indent=1, default=lambda array: array.tolist()).encode())
+        self.raw(name, json_text(value).encode())
 
     def array(self, name: str, stored: str, *columns: NDArray[Any]) -> None:
         """The columns, interleaved."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from robust_pomdp.formats.explicit_models import capped, sole_start
-from robust_pomdp.formats.files import blaming
+from robust_pomdp.formats.files import blaming, require_version
 from robust_pomdp.formats.umb.archive import EXTENSION_VERSION, FORMAT_VERSION, TOOL, Reader, reading
 from robust_pomdp.formats.umb.records import read_records
 from robust_pomdp.model import limits
@@ -27,7 +27,7 @@ def unpack(path: Path) -> Model:
     with reading(path) as archive:
         try:
             index = archive.json("index.json")
-            _require_version(index["format-version"], FORMAT_VERSION, "UMB version")
+            require_version(index["format-version"], FORMAT_VERSION, "UMB version")
             return _model(archive, index)
         except InputError:
             raise
@@ -37,26 +37,22 @@ def unpack(path: Path) -> Model:
             raise InputError(f"damaged UMB file: {error}") from None
 
 
-def _require_version(found: int, known: int, what: str) -> None:
-    if found > known:
-        raise InputError(f"{what} {found} is newer than this release reads ({known}); upgrade robust-pomdp")
-
-
 def _model(archive: Reader, index: dict[str, Any]) -> Model:
     system = index["transition-system"]
     _require_supported(system)
     states, choices, branches = system["#states"], system["#choices"], system["#branches"]
     limits.require(states, limits.STATES, "states")
     limits.require(max(choices, branches), limits.BRANCHES, "transitions")
-    extension = None
-    if (index.get("file-data") or {}).get("tool") == TOOL or f"{TOOL}/model.json" in archive.members:
+    tool, extension = (index.get("file-data") or {}).get("tool"), None
+    if tool == TOOL or f"{TOOL}/model.json" in archive.members:
         extension = archive.json(f"{TOOL}/model.json")
-        _require_version(extension["version"], EXTENSION_VERSION, "storage version")
+        require_version(extension["version"], EXTENSION_VERSION, "storage version")
     probability = archive.numbers("branch-to-probability.bin", branches, system["branch-probability-type"])
-    if extension is None:
+    if tool == "Storm":
         probability = capped(probability)
-    is_initial = archive.bits("state-is-initial.bin", states) if system["#initial-states"] else []
-    initial = np.flatnonzero(is_initial)
+    initial = np.flatnonzero(
+        archive.bits("state-is-initial.bin", states) if system["#initial-states"] else []
+    )
     actions, choice_action = _actions(archive, system.get("#choice-actions", 0), choices)
     annotations = index.get("annotations") or {}
     described = (extension or index).get("valuations") or {}

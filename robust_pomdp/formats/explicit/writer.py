@@ -1,0 +1,109 @@
+"""Writing PRISM's explicit files."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from robust_pomdp.formats.annex import IDENTIFIER, disguised
+from robust_pomdp.formats.explicit.parts import ANNEX, companions
+from robust_pomdp.formats.explicit_models import cannot_hold, require_plain, transition_rewards
+from robust_pomdp.formats.files import replacing
+from robust_pomdp.formats.lines import joined, label_lists, spelt, write_lines
+from robust_pomdp.formats.variables import escaped, spelt_values
+from robust_pomdp.model.arrays import owners
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.model.valuations import Valuations
+
+_NAME = "PRISM's explicit format"
+_File: TypeAlias = tuple[str, list[str], pl.Series]  # the end of its name, its first lines and the others
+
+
+def write_explicit(model: Model, path: Path) -> None:
+    """`path` and its companions. They replace those of a model that was there, and no other file."""
+    require_plain(model, _NAME)
+    if path.suffix.lower() != ".tra":
+        raise InputError("explicit models are written as several files; end the name in .tra")
+    model, annex = disguised(model, actions=f"{IDENTIFIER}|", labels='[^"\r\n]+', rewards='[^"\r\n]*')
+    files = list(_files(model)) + ([(f".{ANNEX}", [annex], pl.Series([], dtype=pl.String))] if annex else [])
+    targets = [path.with_name(path.stem + end) if end != ".tra" else path for end, _, _ in files]
+    old = [file for (kind, _), file in companions(path).items() if kind != "pctl"]
+    for file in [*old, *targets]:
+        is_foreign = file.stem != path.stem and file.with_suffix(".tra").exists()
+        if is_foreign or (file in old and not path.exists()):
+            raise InputError(f"{file.name} would be mixed up with another model's files; choose another name")
+    with ExitStack() as stack:  # none is put in place before all are written
+        for target, (_, head, body) in zip(targets, files, strict=True):
+            write_lines(stack.enter_context(replacing(target)), head, body)
+    for file in old:
+        if not any(map(file.samefile, targets)):
+            file.unlink()
+
+
+def _files(model: Model) -> Iterator[_File]:
+    choice = owners(model.branch_start)
+    state = owners(model.choice_start)[choice]
+    within = [] if model.is_chain else [pl.Series(choice - model.choice_start[state])]
+    places = [pl.Series(state), *within, pl.Series(model.successor)]
+    sizes = f"{model.state_count}" if model.is_chain else f"{model.state_count} {model.choice_count}"
+    head, shown = [f"{sizes} {model.branch_count}"], []
+    if model.observations:
+        source = np.asarray(model.observations.source)
+        if model.is_chain:
+            raise cannot_hold(_NAME, "a chain with observations")
+        if len(np.union1d(model.successor, model.initial_states)) < model.state_count:
+            raise cannot_hold(_NAME, "the observation of a state that no transition enters")
+        start = model.initial_states[0]
+        head = [f"{head[0]} {model.observations.names.count}", f"- - {start} - {source[start]}"]
+        shown = [pl.Series(source[model.successor])]
+        yield _valuations(".obs", model.observations.names, "observation")
+    action = pl.Series([name or None for name in model.actions], dtype=pl.String).gather(
+        model.choice_action[choice]
+    )
+    probability = spelt(model.probability, not model.probability.is_point)
+    yield ".tra", head, joined(*places, probability, *shown, action)
+    yield _valuations(".sta", model.states, "state")
+    yield _labels(model)
+    for number, (name, reward) in enumerate(model.rewards.items(), 1):
+        end = str(number) if len(model.rewards) > 1 else ""
+        title = [f'# Reward structure "{name}"'] if name or end else []
+        by_branch = transition_rewards(model, reward)
+        if reward.state or not by_branch:
+            by_state = reward.state or Intervals.point(np.zeros(model.state_count))
+            body = _nonzero(name, [pl.Series(np.arange(model.state_count))], by_state)
+            yield (
+                f"{end}.srew",
+                [*title, *(title and ["# State rewards"]), f"{model.state_count} {len(body)}"],
+                body,
+            )
+        if by_branch:
+            body = _nonzero(name, places, by_branch)
+            yield f"{end}.trew", [*title, *(title and ["# Transition rewards"]), f"{sizes} {len(body)}"], body
+
+
+def _nonzero(name: str, places: list[pl.Series], reward: Intervals) -> pl.Series:
+    if not reward.is_point:
+        raise cannot_hold(_NAME, f'the intervals of the reward "{name}"')
+    earning = reward.lower != 0
+    return joined(*(column.filter(earning) for column in places), spelt(reward.take(earning), False))
+
+
+def _valuations(end: str, table: Valuations, column: str) -> _File:
+    columns = table.columns or Valuations.numbered(column, table.count).columns
+    values = joined(*map(spelt_values, columns.values()), separator=",")
+    body = joined(pl.Series(np.arange(table.count)), ":(", values, ")", separator="")
+    return end, [f"({','.join(map(escaped, columns))})"], body
+
+
+def _labels(model: Model) -> _File:
+    is_initial = np.arange(model.state_count) == model.initial_states[0]
+    labels = {"init": is_initial, "deadlock": np.zeros(model.state_count, bool), **model.labels}
+    lists = label_lists({str(number): mask for number, mask in enumerate(labels.values())}, model.state_count)
+    body = joined(pl.Series(np.arange(model.state_count)), ": ", lists, separator="").filter(
+        lists.is_not_null()
+    )
+    return ".lab", [" ".join(f'{number}="{name}"' for number, name in enumerate(labels))], body

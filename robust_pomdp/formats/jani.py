@@ -1,0 +1,105 @@
+"""JANI, whose state space Storm builds. The result passes our own checks, which Storm's lack."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robust_pomdp.formats.files import blaming, read_text
+from robust_pomdp.formats.umb.reader import unpack
+from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.model.validation import validated
+from robust_pomdp.model.valuations import Valuations, Value
+
+
+def read_jani(path: Path, constants: Mapping[str, Value]) -> Model:
+    with blaming(path), tempfile.TemporaryDirectory() as folder:
+        text = read_text(path)
+        given = {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in constants.items()}
+        definitions = _constants(text, given)
+        try:
+            import stormpy
+        except ImportError:
+            raise InputError("reading JANI needs stormpy, which is not installed") from None
+        stormpy.developer.set_log_level(stormpy.developer.LogLevel.OFF)  # it would print to standard output
+        built = Path(folder, "model.umb")
+        try:
+            properties = _build(stormpy, text, given, built)
+        except (RuntimeError, ValueError, IndexError, stormpy.exceptions.StormError) as error:
+            raise InputError(" ".join(re.sub(r"^\w+Exception: ", "", str(error)).split())[:500]) from None
+        model = _with_deadlock_rewards(unpack(built))
+        return validated(
+            replace(model, states=_variables(model), definitions=definitions, properties=properties)
+        )
+
+
+def _with_deadlock_rewards(model: Model) -> Model:
+    """Storm pays no state reward in a deadlock, although it loops for ever. The state's valuation has it."""
+    rewards = dict(model.rewards)
+    for name in rewards.keys() & model.states.columns.keys():
+        paid = state.lower if (state := rewards[name].state) else 0.0
+        earned = np.where(model.labels["deadlock"], model.states.columns[name], paid)
+        if earned.any():
+            rewards[name] = replace(rewards[name], state=Intervals.point(earned))
+    return replace(model, rewards=rewards)
+
+
+def _variables(model: Model) -> Valuations:
+    """Without what Storm adds: labels and rewards again, and locations that never change."""
+    columns = {
+        name: values
+        for name, values in model.states.columns.items()
+        if name not in model.labels
+        and name not in model.rewards
+        and (not name.startswith("_loc_") or values.any())
+    }
+    return Valuations(model.state_count, columns).told_apart("state")
+
+
+def _constants(text: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The constants that are plain values, for properties to name, after checking the given ones."""
+    try:
+        document = json.loads(text)
+        kind = document["type"]
+        declared = {entry["name"]: entry.get("value") for entry in document.get("constants", [])}
+    except json.JSONDecodeError as error:
+        raise InputError(f"line {error.lineno}: not valid JSON: {error.msg}") from None
+    except (KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError('not a JANI model: expected an object with "type" and "automata"') from None
+    if kind not in ("dtmc", "mdp"):
+        raise InputError(f'JANI models of type "{kind}" are not supported, only dtmc and mdp')
+    open_names = [name for name, value in declared.items() if value is None]
+    for name in given.keys() - set(open_names):
+        raise unknown("open constant", name, open_names)
+    if missing := [name for name in open_names if name not in given]:
+        raise InputError(
+            f"constants without a value: {', '.join(missing)}; give them as in -c {missing[0]}=1"
+        )
+    return {name: json.dumps(v) for name, v in declared.items() if isinstance(v, int | float)} | dict(given)
+
+
+def _build(storm: Any, text: str, given: Mapping[str, str], built: Path) -> str:
+    """Write the state space to `built`; return the properties as PRISM text."""
+    source, properties = storm.parse_jani_model_from_string(text)
+    source, properties = storm.instantiate_constants(
+        source, ",".join(map("=".join, given.items())), properties
+    )
+    options = storm.BuilderOptions()
+    options.set_build_all_labels()
+    options.set_build_all_reward_models()
+    options.set_build_choice_labels()
+    options.set_build_state_valuations()
+    options.set_exploration_checks()  # else an update that leaves its range lands on another state
+    export = storm.io.UmbExportOptions()
+    export.compression = storm.io.CompressionMode.NO_COMPRESSION
+    storm.io.export_to_umb(storm.build_model[float](source, options=options), built, options=export)
+    formulas = {
+        p.get_name(): re.sub(r"(?<=[UFC])steps(?=[<>])", "", str(p.get_raw_formula())) for p in properties
+    }
+    return "\n".join(f'"{name}": {formula};' for name, formula in formulas.items())

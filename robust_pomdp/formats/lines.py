@@ -1,0 +1,101 @@
+"""Text files with a record per line, read and written a whole column at a time."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from robust_pomdp.formats.cells import Cells
+from robust_pomdp.formats.files import read_text
+from robust_pomdp.model.arrays import Mask
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Intervals
+
+TEXT = pl.col("text")
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    path: Path
+    frame: pl.DataFrame  # "number" and trimmed "text" of each line that is not blank
+
+    @classmethod
+    def read(cls, path: Path) -> "Lines":
+        frame = pl.read_lines(
+            read_text(path).encode(), name="text", row_index_name="number", row_index_offset=1
+        )
+        return cls(path, frame.with_columns(TEXT.str.strip_chars()).filter(TEXT != ""))
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def __getitem__(self, rows: slice) -> "Lines":
+        return Lines(self.path, self.frame[rows])
+
+    @property
+    def text(self) -> pl.Series:
+        return self.frame["text"]
+
+    def where(self, condition: pl.Expr | pl.Series) -> "Lines":
+        return Lines(self.path, self.frame.filter(condition))
+
+    def error(self, row: int, expected: str) -> InputError:
+        if row >= len(self):
+            return InputError(f"{self.path}: expected {expected}, but the file ends")
+        return self.cells(self.frame.select(TEXT)).error(
+            row, f'expected {expected}, found "{self.text[row][:80]}"'
+        )
+
+    def cells(self, columns: pl.DataFrame) -> Cells:
+        """Columns cut from these lines."""
+        return Cells(self.path, columns.select(pl.all().replace("", None)), self.frame["number"].item)
+
+    def words(self, names: Sequence[str]) -> Cells:
+        """Each line cut at white space. The last column takes the rest of the line."""
+        text = self.text
+        if text.str.contains(r"[^\S ]|  |[\[,] | [,\]]").any():
+            text = text.str.replace_all(r"\s+", " ").str.replace_many(
+                ["[ ", " , ", ", ", " ,", " ]"], list("[,,,]"), leftmost=True
+            )
+        return self.cells(text.str.splitn(" ", len(names)).struct.rename_fields(list(names)).struct.unnest())
+
+    def matches(self, pattern: str, expected: str) -> Cells:
+        """The named groups of a pattern that every line must fit."""
+        for row in (~self.text.str.contains(pattern)).arg_true().head(1):
+            raise self.error(row, expected)
+        return self.cells(self.text.str.extract_groups(pattern).struct.unnest())
+
+
+def spelt(numbers: Intervals, as_intervals: bool, comma: str = ",") -> pl.Series:
+    """The shortest text that reads back as the same floats."""
+    ends = pl.DataFrame({"lower": numbers.lower, "upper": numbers.upper})
+    text = (
+        pl.format(f"[{{}}{comma}{{}}]", "lower", "upper") if as_intervals else pl.col("lower").cast(pl.String)
+    )
+    return ends.select(text).to_series()
+
+
+def joined(*columns: pl.Series | str, separator: str = " ") -> pl.Series:
+    """The columns side by side, without their empty cells. A string stands in every row."""
+    parts = [pl.lit(column) for column in columns]
+    return pl.select(pl.concat_str(parts, separator=separator, ignore_nulls=True)).to_series()
+
+
+def label_lists(labels: Mapping[str, Mask], count: int) -> pl.Series:
+    """Each state's labels with spaces between them, or null."""
+    members = [np.flatnonzero(mask) for mask in labels.values()]
+    names = pl.Series(list(labels), dtype=pl.String).gather(
+        np.repeat(np.arange(len(labels)), [len(m) for m in members])
+    )
+    pairs = pl.DataFrame({"state": np.concatenate([np.zeros(0, int), *members]), "name": names})
+    lists = pairs.group_by("state").agg(pl.col("name").str.join(" "))
+    return pl.repeat(None, count, dtype=pl.String, eager=True).scatter(lists["state"], lists["name"])
+
+
+def write_lines(file: BinaryIO, head: Iterable[str], body: pl.Series) -> None:
+    file.write("".join(f"{line}\n" for line in head).encode())
+    file.flush()
+    body.to_frame().write_csv(file, include_header=False, quote_style="never")

@@ -1,0 +1,96 @@
+"""How robust is a plan? Uncertainty added around a model's probabilities, or taken out again."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robust_pomdp.model.arrays import Floats, Ints
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Sensor
+from robust_pomdp.model.points import point_model
+from robust_pomdp.model.validation import validated
+
+Models = TypeVar("Models", Model, Family)
+
+_DECIMALS = 12  # numbers this short are taken to be decimals, so that 0.3 - 0.1 is 0.2
+
+
+def widen(model: Models, width: str | float) -> Models:
+    """Move each probability's bounds out by `width`: an amount (`0.05`) or a part of the bound (`"10%"`).
+
+    Observation probabilities are widened too. What is impossible stays so, and so what is certain
+    stays certain; a lower bound that reaches 0 lets nature remove the transition.
+    """
+    amount, is_relative = _read_width(width)
+
+    def moved(end: Floats, sign: int) -> Floats:
+        exact = (end * (1 + sign * amount) if is_relative else end + sign * amount).clip(0, 1)
+        short = exact.round(_DECIMALS)
+        scale = end if is_relative else np.maximum(end, amount)
+        return np.where(np.abs(short - exact) <= 2**-51 * scale, short, exact)
+
+    def wider(numbers: Intervals, start: Ints) -> Intervals:
+        lengths = np.diff(start)
+        fixed = np.repeat(lengths == 1, lengths) | (numbers.upper == 0)
+        lower, upper = moved(numbers.lower, -1), moved(numbers.upper, 1)
+        return Intervals(
+            np.where(fixed, numbers.lower, np.minimum(lower, numbers.lower)),
+            np.where(fixed, numbers.upper, np.maximum(upper, numbers.upper)),
+        )
+
+    def change(single: Model) -> Model:
+        if single.row_sets:
+            raise InputError("only probabilities and intervals can be widened, not balls or convex sets")
+        seen = single.observations
+        if seen and isinstance(sensor := seen.source, Sensor):
+            seen = replace(
+                seen, source=replace(sensor, probability=wider(sensor.probability, sensor.row_start))
+            )
+        return replace(single, probability=wider(single.probability, single.branch_start), observations=seen)
+
+    return _changed(model, change) if amount else model
+
+
+def with_balls(model: Models, distance: Literal["l1", "kl"], radius: ArrayLike) -> Models:
+    """Let each row be any distribution on its successors within `radius`: one number, or one per choice."""
+
+    def change(single: Model) -> Model:
+        radii = np.asarray(radius, float)
+        radii = np.full(single.choice_count, radii) if radii.ndim == 0 else radii
+        return validated(replace(single, row_sets=Balls(distance, radii)), quotient=True)
+
+    return _changed(model, change)
+
+
+def with_convex_sets(model: Models, constraints: Callable[[Any, int], list[Any]]) -> Models:
+    """Let each row be any distribution `p` on its successors within the cvxpy `constraints(p, choice)`."""
+    return _changed(model, lambda single: replace(single, row_sets=ConvexSets(constraints)))
+
+
+def centre(model: Models) -> Models:
+    """The point model in the middle: midpoints, moved within their intervals until each row sums to 1."""
+    return _changed(model, lambda single: validated(point_model(single), quotient=True))
+
+
+def _changed(model: Models, change: Callable[[Model], Model]) -> Models:
+    return replace(model, quotient=change(model.quotient)) if isinstance(model, Family) else change(model)
+
+
+def _read_width(width: str | float) -> tuple[float, bool]:
+    text = str(width).strip()
+    is_relative = text.endswith("%")
+    try:
+        amount = float(Decimal(text.removesuffix("%")) / (100 if is_relative else 1))
+    except ArithmeticError:
+        amount = math.nan
+    if not 0 <= amount < math.inf or (amount > 1 and not is_relative):
+        raise InputError(
+            f'the width "{width}" must be a number from 0 to 1, such as 0.05, or a percentage, such as 10%'
+        )
+    return amount, is_relative

@@ -1,0 +1,113 @@
+import doctest
+import tracemalloc
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from formats.examples import BY_BRANCH, BY_CHOICE, MOVES, meaning
+from scipy import sparse
+
+from robust_pomdp.model import builders
+from robust_pomdp.model.builders import from_arrays, from_successors
+from robust_pomdp.model.errors import InputError
+
+
+def test_the_docstring_examples():
+    assert doctest.testmod(builders) == (0, 3)
+
+
+def test_dense_sparse_and_function_agree():
+    def successors(state):
+        return {name: dict(enumerate(rows[state])) for name, rows in MOVES.items() if any(rows[state])}
+
+    dense = from_arrays(MOVES, rewards=BY_BRANCH, labels={"goal": [False, False, True]})
+    thin = from_arrays(
+        [sparse.coo_matrix(rows) for rows in MOVES.values()],
+        actions=list(MOVES),
+        rewards=[sparse.csc_array(matrix) for matrix in BY_BRANCH],
+        labels={"goal": [2]},
+    )
+    explored = from_successors(
+        0,
+        successors,
+        rewards=lambda state, action, after: BY_BRANCH[list(MOVES).index(action), state, after],
+        labels={"goal": lambda state: state == 2},
+    )
+    assert meaning(dense) == meaning(thin) == meaning(explored)
+    assert dense.rewards["reward"].branch.lower.tolist() == [0, 1, 9, 4, 5, 12, 8]
+
+
+def test_sparse_input_stays_sparse():
+    count = 100_000
+    step = sparse.eye_array(count, k=1)
+    tracemalloc.start()
+    model = from_arrays(
+        0.25 * sparse.eye_array(count) + 0.5 * step,
+        0.5 * sparse.eye_array(count) + 0.75 * step + sparse.coo_array(([0.5], ([count - 1], [count - 1]))),
+        rewards=step,
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.branch_count == 2 * count - 1
+    assert peak < 500 * count
+
+
+def test_a_lower_bound_of_zero_keeps_its_branch():
+    model = from_arrays(sparse.csr_array([[0.5, 0], [0, 1]]), sparse.csr_array([[1, 0.5], [0, 1]]))
+    assert model.probability.lower.tolist() == [0.5, 0, 1]
+
+
+def test_names_stand_for_states():
+    model = from_arrays(MOVES, states=["a", "b", "c"], initial="b", labels={"end": {"c"}}, rewards=BY_CHOICE)
+    assert (model.initial_states.tolist(), model.labels["end"].tolist()) == ([1], [False, False, True])
+    assert model.rewards["reward"].choice.lower.tolist() == BY_CHOICE.ravel()[:5].tolist()
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"upper": np.ones((2, 2, 2))}, "upper: expected shape"),
+        ({"rewards": np.ones((2, 3))}, r"expected shape \(3, 2\)"),
+        ({"rewards": [1, 2]}, "expected 3 values"),
+        ({"rewards": [1, 2, 3], "upper_rewards": [0, 2, 3]}, "reversed"),
+        ({"states": ["a", "b", "a"]}, "same name"),
+        ({"states": ["aa", "bb", "cc"], "labels": {"end": ["ccc"]}}, 'did you mean "cc"'),
+        ({"sensor": np.ones((2, 1))}, "sensor: expected shape"),
+    ],
+)
+def test_bad_arrays(more, message):
+    with pytest.raises(InputError, match=message):
+        from_arrays(MOVES, **more)
+
+
+@dataclass(frozen=True)
+class Stock:
+    level: int
+    open: bool = True
+
+
+def test_records_become_variables():
+    def successors(stock):
+        if stock.level:
+            return {"sell": [(Stock(stock.level - 1), (0.1, 0.3)), (stock, (0.3, 0.5)), (stock, 0.5)]}
+
+    model = from_successors({Stock(2): 0.5, Stock(1): 0.5}, successors, observe=lambda stock: stock.level > 0)
+    assert model.states.row(2) == {"level": 0, "open": True}
+    assert model.probability.lower[:2].tolist() == [0.8, 0.1]
+    assert model.observations.source.tolist() == [0, 0, 1]
+    assert model.initial_probabilities.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("successors", "message"),
+    [
+        (lambda n: {"up": {n + 1: 1}}, "max_states"),
+        (lambda n: {"up": {n: "1"}}, "expected a number"),
+        (lambda n: {"up": {n: 0}}, "sum to 0"),
+        (lambda n: {"up": {n: 0.9}}, '"up".*sum to 0.9'),
+        (lambda n: [n], "expected a dict"),
+    ],
+)
+def test_bad_successor_functions(successors, message):
+    with pytest.raises(InputError, match=message):
+        from_successors(0, successors, max_states=100)
