@@ -1,1 +1,47 @@
-"""Small policies with proved worst-case values under model uncertainty."""
+"""Small policies with proved worst-case values under model uncertainty.
+
+Names are imported when first used, so that the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from robust_pomdp.api import evaluate as evaluate
+    from robust_pomdp.api import solve as solve
+    from robust_pomdp.formats.load import load as load
+    from robust_pomdp.learning.learn import learn as learn
+
+_EXPORTS = {
+    "api": ("solve", "evaluate"),
+    "formats.load": ("load", "save"),
+    "formats.policies": ("load_policy", "save_policy"),
+    "formats.properties": ("read_objectives",),
+    "learning.criteria": ("Criterion",),
+    "learning.environment": ("ModelEnv",),
+    "learning.learn": ("learn",),
+    "learning.settings": ("AgentSettings",),
+    "learning.train": ("train",),
+    "model.builders": ("from_arrays", "from_successors"),
+    "model.errors": ("InputError",),
+    "model.family": ("Family",),
+    "model.model": ("Model",),
+    "model.widen": ("widen", "with_balls", "with_convex_sets", "centre"),
+    "policies.controller": ("Controller",),
+    "policies.state_policy": ("StatePolicy",),
+    "report.info": ("describe",),
+    "solvers.controller.settings": ("SolverSettings",),
+    "solvers.result": ("Result",),
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

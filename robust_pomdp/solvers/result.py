@@ -59,6 +59,15 @@ class Result:
         }
         return bool(verdicts.pop()) if len(verdicts) == 1 else None
 
+    @property
+    def gap(self) -> float:
+        """How far the guarantee is from the bound, as a part of the larger of the two."""
+        safe = self.lower if self.objective.agent == "max" else self.upper
+        if self.bound is None or safe == self.bound:
+            return math.inf if self.bound is None else 0.0
+        distance = abs(self.bound - safe)
+        return distance if math.isinf(distance) else distance / max(abs(self.bound), abs(safe))
+
     def to_json(self) -> dict[str, Any]:
         def number(value: float | bool | None) -> float | bool | str | None:
             return str(value) if value is not None and math.isinf(value) else value

@@ -1,0 +1,3 @@
+from robust_pomdp.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""`solve` and `evaluate`: check the request and hand it to the solver for the kind of model."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from robust_pomdp.formats.load import FileName
+from robust_pomdp.formats.policies import Policy, load_policy
+from robust_pomdp.formats.properties import read_objectives
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.members import as_family
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.policies.state_policy import StatePolicy
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.settings import SolverSettings
+from robust_pomdp.solvers.result import Progress
+from robust_pomdp.solvers.warm_up import warm_up
+
+if TYPE_CHECKING:
+    from robust_pomdp.solvers.controller.answer import ControllerResult
+    from robust_pomdp.solvers.interval.answer import VisibleResult
+
+Property: TypeAlias = str | Path | Objective | None
+
+SEARCH_SECONDS = 60.0
+
+
+def solve(
+    model: Model | Family,
+    property: Property = None,
+    *,
+    time_limit: float | None = None,
+    precision: float = 1e-6,
+    nodes: int | None = None,
+    seed: int | None = None,
+    iterations: int | None = None,
+    solver: SolverSettings | FileName | None = None,
+    start_from: Controller | FileName | None = None,
+    exact: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_improvement: Callable[[Controller], None] | None = None,
+) -> "ControllerResult | VisibleResult":
+    """A policy with proved bounds on its worst-case value.
+
+    Where the state is visible the policy is optimal. Otherwise it is the best controller, of at most
+    `nodes` nodes, that a search finds before it stops gaining, has made `iterations` gradient steps, or
+    reaches `time_limit` seconds (60 if neither is given). Ctrl-C returns the best so far.
+    `on_improvement` gets each controller that is proved better than those before it.
+    """
+    objective = _objective(model, property)
+    settings = solver if isinstance(solver, SolverSettings) else SolverSettings.read(solver)
+    given = {"nodes": nodes, "seed": seed, "iterations": iterations}
+    settings = replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+    _check(time_limit, precision)
+    if isinstance(model, Model) and model.observations is None:
+        from robust_pomdp.solvers.interval.solve import solve_visible
+
+        if start_from is not None:
+            raise InputError(
+                "the state is visible, so the optimum is computed and needs no policy to start from"
+            )
+        warm_up(model, objective, "visible")
+        with (budget := Budget(time_limit or math.inf)).catching_interrupts():
+            return solve_visible(
+                model, objective, precision=precision, budget=budget, exact=exact, on_progress=on_progress
+            )
+    from robust_pomdp.solvers.controller.search import solve_controller
+
+    family = _family(model, exact)
+    start = None if start_from is None else _controller(_policy(start_from))
+    if start and settings.nodes and start.nodes > settings.nodes:
+        raise InputError(f"the controller to start from has {start.nodes} nodes, more than {settings.nodes}")
+    warm_up(model, objective, "search")
+    budget = Budget(time_limit or (SEARCH_SECONDS if settings.iterations is None else math.inf))
+    with budget.catching_interrupts():
+        return solve_controller(
+            family, objective, settings, precision, budget, start, on_progress, on_improvement
+        )
+
+
+def evaluate(
+    model: Model | Family,
+    policy: Policy | FileName,
+    property: Property = None,
+    *,
+    time_limit: float | None = None,
+    precision: float = 1e-6,
+    exact: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> "ControllerResult | VisibleResult":
+    """Proved bounds on the policy's worst-case value and, in a family, the member that has it."""
+    objective, policy = _objective(model, property), _policy(policy)
+    _check(time_limit, precision)
+    if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
+        from robust_pomdp.solvers.interval.solve import evaluate_visible
+
+        warm_up(model, objective, "visible")
+        with (budget := Budget(time_limit or math.inf)).catching_interrupts():
+            return evaluate_visible(
+                model,
+                objective,
+                policy,
+                precision=precision,
+                budget=budget,
+                exact=exact,
+                on_progress=on_progress,
+            )
+    from robust_pomdp.solvers.controller.answer import evaluate_controller
+
+    family = _family(model, exact)
+    warm_up(model, objective, "certify")
+    with (budget := Budget(time_limit or math.inf)).catching_interrupts():
+        return evaluate_controller(family, objective, _controller(policy), precision, budget)
+
+
+def _objective(model: Model | Family, property: Property) -> Objective:
+    if isinstance(property, Objective):
+        return property
+    first, *others = read_objectives(model, property)
+    if others:
+        raise InputError(
+            f"there are {len(others) + 1} properties; pass each of `read_objectives(...)` in turn"
+        )
+    return first
+
+
+def _check(time_limit: float | None, precision: float) -> None:
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
+    if not 0 < precision < 1:
+        raise InputError(f"the precision must be between 0 and 1, not {precision}")
+
+
+def _family(model: Model | Family, exact: bool) -> Family:
+    if exact:
+        raise InputError("exact values need one model whose state is visible, and no controller")
+    return model if isinstance(model, Family) else as_family(model)
+
+
+def _policy(policy: Policy | FileName) -> Policy:
+    return policy if isinstance(policy, Controller | StatePolicy) else load_policy(policy)
+
+
+def _controller(policy: Policy) -> Controller:
+    return policy if isinstance(policy, Controller) else Controller.memoryless(policy)

@@ -1,0 +1,56 @@
+"""The list of commands."""
+
+import sys
+from typing import Annotated, Any
+
+from typer import Context, Exit, Option, Typer
+
+from robust_pomdp.cli import credit_study, learn, models, solve
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    solve.solve,
+    solve.evaluate,
+    learn.learn,
+    models.info,
+    models.convert,
+    credit_study.credit_study,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("robust-pomdp"))
+        raise Exit
+
+
+@app.callback()
+def _start(
+    context: Context,
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Small policies with proved worst-case values under model uncertainty."""
+    if "--help" not in sys.argv:
+        context.with_resource(_announcing_compilation())
+
+
+def _announcing_compilation() -> Any:
+    from numba.core import event
+
+    class Notice(event.Listener):
+        said = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.said:
+                print("Compiling kernels. This happens once and takes about half a minute.", file=sys.stderr)
+            self.said = True
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    return event.install_listener("numba:compile", Notice())

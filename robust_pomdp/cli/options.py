@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from typer import Argument, Option
+
+from robust_pomdp.model.errors import InputError
+
+Models: TypeAlias = Annotated[
+    list[Path],
+    Argument(metavar="MODEL...", help="A model file or sketch folder. Several files make a family."),
+]
+ModelsAndPolicy: TypeAlias = Annotated[
+    list[Path], Argument(metavar="MODEL... POLICY.json", help="The model, as for solve, and then the policy.")
+]
+Property: TypeAlias = Annotated[
+    str | None, Option("--property", "-p", help="A PRISM property or a file of them; by default the model's.")
+]
+Constants: TypeAlias = Annotated[
+    list[str] | None, Option("--constants", "-c", metavar="N=20,eps=0.1", help="Values of open constants.")
+]
+AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON, one object a line, and nothing else.")]
+Precision: TypeAlias = Annotated[float, Option(help="The relative distance between the proved bounds.")]
+Exact: TypeAlias = Annotated[
+    bool, Option("--exact", help="Also the value as a fraction (small visible models).")
+]
+Widths: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "--widen", metavar="0.05|10%,...", help="Turn probabilities into intervals; a list gives a table."
+    ),
+]
+
+
+def split_policy(paths: list[Path]) -> tuple[list[Path], Path]:
+    if len(paths) < 2:
+        raise InputError("give the model and then the policy file")
+    return paths[:-1], paths[-1]
+
+
+def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | None) -> None:
+    """Refuse now what could not be saved after the work, or would replace what was read."""
+    if path is None:
+        return
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the name must end in {' or '.join(suffixes)}")
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name a file")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"{path}: is not writable")
+    files = [file for source in inputs if source for file in (source, *source.glob("sketch.*"))]
+    if path.exists() and any(file.exists() and file.samefile(path) for file in files):
+        raise InputError(f"{path}: is also an input, which would be lost; choose another name")

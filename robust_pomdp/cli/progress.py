@@ -1,0 +1,29 @@
+"""A live line on standard error, where that is a terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from robust_pomdp.report.summary import rounded
+from robust_pomdp.solvers.result import Progress
+
+
+@contextmanager
+def live_progress() -> Iterator[Callable[[Progress], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("starting") as status:
+
+        def show(now: Progress) -> None:
+            line = f"{now.seconds:5.1f} s  proved [{rounded(now.lower, up=False)}, {rounded(now.upper, up=True)}]"
+            if now.nodes is not None:
+                line += f" with {now.nodes} node{'s' * (now.nodes != 1)}"
+            if now.estimate is not None:
+                line += f", training at {now.estimate:.5g}"
+            status.update(Text(line))
+
+        yield show

@@ -1,0 +1,134 @@
+"""The `solve` and `evaluate` commands."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from robust_pomdp.cli import STARTED, options
+from robust_pomdp.model.errors import InputError
+
+if TYPE_CHECKING:
+    from robust_pomdp.solvers.result import Result
+
+
+def solve(
+    paths: options.Models,
+    property: options.Property = None,
+    constants: options.Constants = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="POLICY.json", help="Where to save the policy.")
+    ] = None,
+    as_json: options.AsJson = False,
+    time_limit: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Loading excluded. A controller search takes at most 60."),
+    ] = None,
+    precision: options.Precision = 1e-6,
+    nodes: Annotated[
+        int | None, Option(metavar="K", help="The most nodes that the controller may have.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Of the controller search; by default 0.")] = None,
+    iterations: Annotated[
+        int | None, Option(help="Gradient steps; with a seed, repeats a run exactly.")
+    ] = None,
+    solver: Annotated[
+        Path | None,
+        Option(metavar="FILE.toml", help="Search settings: a file, or a bundled name such as rfpg."),
+    ] = None,
+    start_from: Annotated[Path | None, Option(metavar="POLICY.json", help="A controller to improve.")] = None,
+    widths: options.Widths = None,
+    exact: options.Exact = False,
+) -> None:
+    """Find a policy and prove its worst-case value."""
+    from robust_pomdp import api
+
+    options.check_output(
+        output, (), *paths, solver, Path(property) if property and "[" not in property else None
+    )
+    answer = partial(
+        api.solve,
+        time_limit=time_limit,
+        precision=precision,
+        nodes=nodes,
+        seed=seed,
+        iterations=iterations,
+        solver=solver,
+        start_from=start_from,
+        exact=exact,
+    )
+    _answer_each(answer, paths, property, constants, widths, as_json, output)
+
+
+def evaluate(
+    paths: options.ModelsAndPolicy,
+    property: options.Property = None,
+    constants: options.Constants = None,
+    as_json: options.AsJson = False,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Loading excluded.")] = None,
+    precision: options.Precision = 1e-6,
+    widths: options.Widths = None,
+    exact: options.Exact = False,
+) -> None:
+    """Prove a given policy's worst-case value, and name the worst member of a family."""
+    from robust_pomdp import api
+    from robust_pomdp.formats.policies import load_policy
+
+    paths, policy = options.split_policy(paths)
+    answer = partial(
+        api.evaluate, policy=load_policy(policy), time_limit=time_limit, precision=precision, exact=exact
+    )
+    _answer_each(answer, paths, property, constants, widths, as_json, None)
+
+
+def _answer_each(
+    answer: Callable[..., Any],
+    paths: list[Path],
+    property: str | None,
+    constants: list[str] | None,
+    widths: str | None,
+    as_json: bool,
+    output: Path | None,
+) -> None:
+    """One answer for each property and width."""
+    from robust_pomdp.cli.progress import live_progress
+    from robust_pomdp.formats.files import json_text
+    from robust_pomdp.formats.load import load
+    from robust_pomdp.formats.policies import save_policy
+    from robust_pomdp.formats.properties import read_objectives
+    from robust_pomdp.model.widen import widen
+    from robust_pomdp.report.summary import summary, width_table
+
+    model = load(paths, ",".join(constants or ()))
+    objectives = read_objectives(model, property)
+    variants = {w.strip(): widen(model, w) for w in widths.split(",")} if widths else {"": model}
+    if output and len(objectives) * len(variants) > 1:
+        raise InputError(f"{output}: holds one policy; give one property and at most one width with -o")
+    loading: float | None = None
+    for number, objective in enumerate(objectives):
+        results: dict[str, Result] = {}
+        for width, variant in variants.items():
+            with live_progress() as show:
+                results[width] = result = answer(variant, property=objective, on_progress=show)
+            began = time.perf_counter() - result.seconds
+            loading = began - STARTED if loading is None else loading
+            if output:
+                save_policy(result.policy, output)
+            if as_json:
+                seconds = {"load": loading, "solve": time.perf_counter() - began}
+                print(
+                    json_text(result.to_json() | ({"width": width} if width else {}) | {"seconds": seconds}),
+                    flush=True,
+                )
+            if result.status == "interrupted":
+                break
+        if not as_json:
+            print(
+                "\n" * (number > 0) + (summary(result) if len(variants) == 1 else width_table(results)),
+                flush=True,
+            )
+        if result.status == "interrupted":
+            break

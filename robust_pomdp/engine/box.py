@@ -1,0 +1,166 @@
+"""Proved upper bounds on a closed loop in which nature sets every switch to maximise.
+
+Policy iteration finds `y = sweep(y) + slack` on the feedback vertices. One more sweep, rounded upwards
+with the best edge at every switch, must then return at most `y`. That makes the swept vector inductive,
+and so an upper bound, provided that every setting of the switches ends with probability 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_pomdp.engine.flow import SWITCH, Flow
+from robust_pomdp.engine.jit import Array, fast_kernel, kernel
+from robust_pomdp.engine.krylov import fixed_point
+
+_EPSILON = 2.0**-52
+_UNDERFLOW = 1e-300
+_IMPROVEMENTS = 40
+_SWEEPS = 3000
+
+
+class _Chain(NamedTuple):
+    """The edges `first[v]:last[v]` that each vertex uses once the switches are set."""
+
+    first: Array
+    last: Array
+    wired: Array
+    weight: Array
+    base: Array
+    feedback: Array
+    x: Array
+    slack: float
+    forwards: bool
+
+
+@fast_kernel
+def _sweep(chain: _Chain, ghosts: Array, out: Array, affine: bool) -> None:
+    first, last, wired, weight, base, feedback, x, slack, forwards = chain
+    vertices = len(first)
+    if forwards:
+        for v in range(len(x)):
+            x[v] = 0.0
+        for i in range(len(feedback)):
+            x[feedback[i]] = ghosts[i]
+        x[vertices - 1] += affine
+        for back in range(vertices):
+            u = np.uint64(vertices - 1 - back)
+            mass = x[u]
+            if mass != 0:
+                e = first[u]
+                while e < last[u]:
+                    x[wired[e]] += weight[e] * mass
+                    e += np.uint64(1)
+        for i in range(len(feedback)):
+            out[i] = x[vertices + i]
+    else:
+        for i in range(len(feedback)):
+            x[vertices + i] = ghosts[i]
+        for v in range(vertices):
+            total = base[v] * affine
+            e = first[v]
+            while e < last[v]:
+                total += weight[e] * x[wired[e]]
+                e += np.uint64(1)
+            x[v] = total
+        for i in range(len(feedback)):
+            out[i] = x[feedback[i]] + slack * affine
+
+
+@fast_kernel
+def _solve(chain: _Chain, ghosts: Array, absolute: float, relative: float) -> tuple[bool, int]:
+    return fixed_point(_sweep, chain, ghosts, absolute, relative, _SWEEPS)
+
+
+@kernel
+def _improve(flow: Flow, chain: _Chain, live: Array, ghosts: Array, reward_error: float) -> float:
+    """Sweep with upward rounding and set the switches. Returns the most that a feedback value rose."""
+    kind, _, start, _, weight, reward, _ = flow
+    first, last, wired, _, base, feedback, x, _, _ = chain
+    for i in range(len(feedback)):
+        x[len(kind) + i] = ghosts[i]
+    for v in range(len(kind)):
+        begin, end = start[v], start[v + 1] if live[v] else start[v]
+        if kind[v] == SWITCH and end > begin:
+            best = begin
+            for e in range(begin + 1, end):
+                if reward[e] + x[wired[e]] > reward[best] + x[wired[best]]:
+                    best = e
+            begin, end = best, best + 1
+        earned = earned_size = ahead = ahead_size = 0.0
+        for e in range(begin, end):
+            earned += weight[e] * reward[e]
+            ahead += weight[e] * x[wired[e]]
+            earned_size += weight[e] * abs(reward[e])
+            ahead_size += weight[e] * abs(x[wired[e]])
+        # The sum's own rounding, as much again for the weights', and that of rewards moved onto edges.
+        error = (end - begin + 8) * _EPSILON * (earned_size + ahead_size) + reward_error * earned_size
+        first[v], last[v], base[v] = begin, end, earned
+        x[v] = earned + ahead + error + (_UNDERFLOW if end > begin else 0.0)
+    rise = -np.inf
+    for i in range(len(feedback)):
+        step = x[feedback[i]] - ghosts[i]
+        rise = max(rise, step if abs(step) < np.inf else np.inf)
+    return rise
+
+
+@kernel
+def settle(
+    flow: Flow,
+    wired: Array,
+    feedback: Array,
+    live: Array,
+    values: Array,
+    slack: float,
+    reward_error: float,
+    enough: float,
+) -> tuple[float, Array, int]:
+    """A proved bound at the root (infinite if the proof failed), visits per vertex, and the sweeps used.
+
+    `values` holds a starting guess and receives the result. Vertices that are not `live` count as 0.
+    The bound lies about `slack` per visit to a feedback vertex above the optimum. One that is at most
+    `enough` is returned at once, with no visits.
+    """
+    vertices = len(live)
+    first, last = np.empty(vertices, np.uint64), np.empty(vertices, np.uint64)
+    base, x = np.empty(vertices), np.empty(vertices + len(feedback))
+    chain = _Chain(first, last, wired, flow.weight, base, feedback, x, slack, False)
+    ghosts = np.empty(len(feedback))
+    for i in range(len(feedback)):
+        ghosts[i] = values[feedback[i]]
+    bound, sweeps, solved = np.inf, 0, True
+    for turn in range(_IMPROVEMENTS):
+        rise = _improve(flow, chain, live, ghosts, reward_error)
+        sweeps += 3
+        if rise <= 0 and (turn > 0 or len(feedback) == 0 or x[vertices - 1] <= enough):
+            bound = x[vertices - 1]
+            break
+        if not solved:
+            break
+        # While the switches still change, a rough solve is enough to improve on.
+        solved, used = _solve(chain, ghosts, max(slack / 2, rise / 100), 0.0)
+        sweeps += used
+    for v in range(vertices):
+        values[v] = x[v]
+    if not enough < bound < np.inf:
+        return bound, x[:0], sweeps
+    chain = _Chain(first, last, wired, flow.weight, base, feedback, x, 0.0, True)
+    sweeps += _solve(chain, np.zeros(len(feedback)), 1e-2 / (1 + len(feedback)), 1e-6)[1]
+    return bound, x[:vertices], sweeps
+
+
+@kernel
+def option_losses(flow: Flow, values: Array, visits: Array, option_start: Array) -> Array:
+    """To first order, what nature loses by holding a hole at one option instead of choosing per switch."""
+    kind, tag, start, target, _, reward, label = flow
+    losses = np.zeros(option_start[-1])
+    for v in range(len(kind)):
+        if kind[v] == SWITCH:
+            best = -np.inf
+            for e in range(start[v], start[v + 1]):
+                best = max(best, reward[e] + values[target[e]])
+            for e in range(start[v], start[v + 1]):
+                loss = best - reward[e] - values[target[e]]
+                if loss > 0:
+                    losses[option_start[tag[v]] + label[e]] += visits[v] * min(loss, 1e100)
+    return losses

@@ -1,0 +1,265 @@
+"""Flow graphs: a model or a closed loop, as vertices whose value comes from their edges' values.
+
+The value of an edge is its reward plus its target's value. A vertex without edges is worth 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_pomdp.engine.jit import Array, inner, kernel
+
+AVERAGE = 0  # by edge weight
+SWITCH = 1  # the edge whose label is the member's option for hole `tag`
+UNCERTAIN = 2  # by nature's distribution in row `tag`; labels index the uncertain branches
+DECISION = 3  # a controller sees observation `tag` and picks an edge, one per action
+
+END = 0  # the first vertex; the last one is the root
+
+_UNSEEN, _OPEN = -1, -2
+
+
+class Flow(NamedTuple):
+    kind: Array  # int8, per vertex
+    tag: Array  # int32, per vertex
+    start: Array  # int64, vertices + 1
+    target: Array  # int32, per edge
+    weight: Array  # float64, per edge
+    reward: Array  # float64, per edge
+    label: Array  # int32, per edge
+
+
+class Rules(NamedTuple):
+    """A controller's entries; those of (observation, node) begin at `start[observation * nodes + node]`."""
+
+    nodes: int
+    initial_node: int
+    start: Array  # int64
+    edge: Array  # int32: the action's position among the observation's actions
+    next: Array  # int32
+    probability: Array
+
+
+@inner
+def _blank(vertices: int, edges: int) -> Flow:
+    return Flow(
+        np.empty(vertices, np.int8),
+        np.empty(vertices, np.int32),
+        np.zeros(vertices + 1, np.int64),
+        np.empty(edges, np.int32),
+        np.empty(edges, np.float64),
+        np.empty(edges, np.float64),
+        np.empty(edges, np.int32),
+    )
+
+
+@kernel
+def restrict(flow: Flow, allowed: Array, option_start: Array, move_rewards: bool) -> tuple[Flow, Array]:
+    """The reachable part where hole `h` takes only options `o` with `allowed[option_start[h] + o]`.
+
+    Vertices come in depth-first post-order, and those with one way on are bypassed; if they earn a
+    reward, only with `move_rewards`. Also returns each new vertex's old index.
+    """
+    kind, tag, start, target, weight, reward, label = flow
+    root = len(kind) - 1
+    index = np.full(root + 1, _UNSEEN, np.int32)
+    stand_in = np.empty(root + 1, np.int32)  # the kept vertex that a vertex leads to,
+    toll = np.empty(root + 1)  # and the reward on the way there
+    only = np.empty(root + 1, np.int64)  # the one way on, or -1
+    cursor = np.empty(root + 1, np.int64)
+    stack = np.empty(root + 1, np.int32)
+    origin = np.empty(root + 1, np.int32)
+    index[END], stand_in[END], toll[END], only[END], origin[0] = 0, END, 0.0, -1, END
+    kept, edges, depth = 1, 0, 0
+    stack[0] = root
+    while depth >= 0:
+        v = stack[depth]
+        options = option_start[tag[v]] if kind[v] == SWITCH else -1
+        if index[v] == _UNSEEN:
+            index[v], stand_in[v], toll[v], cursor[v] = _OPEN, v, 0.0, start[v]
+            way, several = -1, kind[v] == DECISION or v == root
+            for e in range(start[v], start[v + 1]):
+                if options < 0 or allowed[options + label[e]]:
+                    edges += 1
+                    if way < 0:
+                        way = e
+                    elif options < 0 or target[e] != target[way] or reward[e] != reward[way]:
+                        several = True
+            only[v] = -1 if several else way
+        e = cursor[v]
+        while e < start[v + 1] and (
+            index[target[e]] != _UNSEEN or (options >= 0 and not allowed[options + label[e]])
+        ):
+            e += 1
+        cursor[v] = e
+        if e < start[v + 1]:
+            depth += 1
+            stack[depth] = target[e]
+            continue
+        depth -= 1
+        way = only[v]
+        # An open target may yet be bypassed itself, so it cannot stand in.
+        if (
+            way >= 0
+            and (move_rewards or reward[way] == 0)
+            and (index[target[way]] != _OPEN or only[target[way]] < 0)
+        ):
+            stand_in[v], toll[v] = stand_in[target[way]], reward[way] + toll[target[way]]
+            index[v] = 0
+        else:
+            index[v], origin[kept] = kept, v
+            kept += 1
+
+    out = _blank(kept, edges)
+    edges = 0
+    for i in range(kept):
+        v = origin[i]
+        way = only[v]
+        out.kind[i], out.tag[i] = kind[v] if way < 0 else AVERAGE, tag[v]
+        for e in range(start[v] if way < 0 else way, start[v + 1] if way < 0 else way + 1):
+            if kind[v] != SWITCH or allowed[option_start[tag[v]] + label[e]]:
+                out.target[edges] = index[stand_in[target[e]]]
+                out.weight[edges], out.label[edges] = weight[e], label[e]
+                out.reward[edges] = reward[e] + toll[target[e]]
+                edges += 1
+        out.start[i + 1] = edges
+    return Flow(
+        out.kind,
+        out.tag,
+        out.start,
+        out.target[:edges],
+        out.weight[:edges],
+        out.reward[:edges],
+        out.label[:edges],
+    ), origin[:kept]
+
+
+@kernel
+def close_loop(flow: Flow, rules: Rules) -> tuple[Flow, Array]:
+    """The reachable product with a controller, and each vertex's `old vertex * nodes + node`.
+
+    Decisions become averages. One without a rule stays a decision, with no edges.
+    """
+    kind, tag, start, target, weight, reward, label = flow
+    nodes = rules.nodes
+    found = np.zeros(len(kind) * nodes, np.int32)  # rank in breadth-first order, from 1
+    queue = np.empty(len(kind) * nodes, np.int64)
+    queue[0] = (len(kind) - 1) * nodes + rules.initial_node
+    found[queue[0]] = 1
+    count, edges = 1, 0
+    out = _blank(0, 0)
+    for filling in (False, True):
+        if filling:
+            out = _blank(count + 1, edges)
+            out.kind[END], out.tag[END], out.start[count + 1] = AVERAGE, 0, edges
+        rank = 0
+        while rank < count:
+            v, node = queue[rank] // nodes, queue[rank] % nodes
+            first, last = start[v], start[v + 1]
+            decides = kind[v] == DECISION
+            if decides:
+                first, last = rules.start[tag[v] * nodes + node], rules.start[tag[v] * nodes + node + 1]
+            edges += first - last if filling else last - first
+            if filling:
+                out.kind[count - rank] = AVERAGE if decides and last > first else kind[v]
+                out.tag[count - rank], out.start[count - rank] = tag[v], edges
+            for i in range(first, last):
+                e = start[v] + rules.edge[i] if decides else i
+                pair = target[e] * nodes + (rules.next[i] if decides else node)
+                if target[e] != END and found[pair] == 0:
+                    queue[count] = pair
+                    count += 1
+                    found[pair] = count
+                if filling:
+                    at = edges + i - first
+                    out.target[at] = END if target[e] == END else count + 1 - found[pair]
+                    out.weight[at] = rules.probability[i] if decides else weight[e]
+                    out.reward[at], out.label[at] = reward[e], label[e]
+            rank += 1
+    origin = np.zeros(count + 1, np.int64)
+    for rank in range(count):
+        origin[count - rank] = queue[rank]
+    return out, origin
+
+
+@kernel
+def attractor(flow: Flow, seeds: Array, whatever_the_options: bool) -> Array:
+    """Vertices with a path to a seed, for some setting of each switch or for every one."""
+    kind, _, start, target, _, _, _ = flow
+    head = np.full(len(kind), -1, np.int64)  # linked lists of incoming edges
+    link = np.empty(len(target), np.int64)
+    source = np.empty(len(target), np.int32)
+    missing = np.empty(len(kind), np.int64)
+    queue = np.empty(len(kind), np.int32)
+    inside = np.empty(len(kind), np.bool_)
+    count = 0
+    for v in range(len(kind)):
+        for e in range(start[v], start[v + 1]):
+            link[e], source[e] = head[target[e]], v
+            head[target[e]] = e
+        missing[v] = start[v + 1] - start[v] if whatever_the_options and kind[v] == SWITCH else 1
+        inside[v] = seeds[v]
+        if seeds[v]:
+            queue[count] = v
+            count += 1
+    while count:
+        count -= 1
+        e = head[queue[count]]
+        while e >= 0:
+            v = source[e]
+            missing[v] -= 1
+            if missing[v] == 0 and not inside[v]:
+                inside[v], queue[count] = True, v
+                count += 1
+            e = link[e]
+    return inside
+
+
+@kernel
+def cut_cycles(flow: Flow) -> tuple[Array, Array]:
+    """Edge targets with each back edge led to a ghost, and the *feedback* vertex behind each ghost.
+
+    Ghost `i` has index `vertices + i`. One sweep in vertex order then maps the ghosts' values to the
+    feedback vertices', and these few are the only unknowns of the linear system.
+    """
+    vertices = len(flow.kind)
+    ghost = np.zeros(vertices, np.uint32)
+    feedback = np.empty(vertices, np.uint32)
+    wired = np.empty(len(flow.target), np.uint32)
+    count = 0
+    for v in range(vertices):
+        for e in range(flow.start[v], flow.start[v + 1]):
+            t = flow.target[e]
+            if t >= v and ghost[t] == 0:
+                ghost[t], feedback[count] = vertices + count, t
+                count += 1
+            wired[e] = t if t < v else ghost[t]
+    return wired, feedback[:count]
+
+
+@kernel
+def next_observations(flow: Flow, group_start: Array, sources: Array, observations: int) -> list[int]:
+    """For each group of source vertices, `group * observations + o` for each `o` that may be seen next."""
+    kind, tag, start, target, _, _, _ = flow
+    visited_by = np.full(len(kind), -1, np.int64)
+    seen_by = np.full(observations, -1, np.int64)
+    stack = np.empty(len(target) + len(sources), np.int32)
+    pairs = []
+    for group in range(len(group_start) - 1):
+        depth = 0
+        for i in range(group_start[group], group_start[group + 1]):
+            stack[depth] = sources[i]
+            depth += 1
+        while depth:
+            depth -= 1
+            v = stack[depth]
+            if kind[v] == DECISION:
+                if seen_by[tag[v]] != group:
+                    seen_by[tag[v]] = group
+                    pairs.append(group * observations + tag[v])
+            elif visited_by[v] != group:
+                visited_by[v] = group
+                for e in range(start[v], start[v + 1]):
+                    stack[depth] = target[e]
+                    depth += 1
+    return pairs

@@ -1,0 +1,38 @@
+"""Saving and loading either kind of policy."""
+
+import json
+from pathlib import Path
+from typing import TypeAlias
+
+from robust_pomdp.formats import controller_file, policy_file
+from robust_pomdp.formats.files import blaming, read_text, write_text
+from robust_pomdp.formats.load import FileName
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.policies.state_policy import StatePolicy
+
+Policy: TypeAlias = Controller | StatePolicy
+
+
+def load_policy(path: FileName) -> Policy:
+    """The controller or state policy in a JSON file."""
+    with blaming(Path(path)):
+        try:
+            data = json.loads(read_text(Path(path)))
+        except json.JSONDecodeError as error:
+            raise InputError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
+        except RecursionError:
+            raise InputError("is nested too deeply to be a policy") from None
+        kind = data.get("format") if isinstance(data, dict) else None
+        if kind == controller_file.FORMAT:
+            return controller_file.from_json(data)
+        if kind == policy_file.FORMAT:
+            return policy_file.from_json(data)
+        raise InputError(
+            f'is no policy: "format" must be "{controller_file.FORMAT}" or "{policy_file.FORMAT}"'
+        )
+
+
+def save_policy(policy: Policy, path: FileName) -> None:
+    text = controller_file.to_text(policy) if isinstance(policy, Controller) else policy_file.to_text(policy)
+    write_text(Path(path), text)

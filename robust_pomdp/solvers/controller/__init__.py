@@ -1,0 +1,1 @@
+"""Finite-state controllers: their proved worst case, and the search for a good one."""

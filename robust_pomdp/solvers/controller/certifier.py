@@ -1,0 +1,59 @@
+"""Keeps the best controller that has been proved, and knows what a proof costs."""
+
+import math
+import time
+from concurrent.futures import Executor
+
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.arena import Arena
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
+from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
+
+_NODE_PRICE = 1e-5  # the part of the value that a larger controller must gain
+
+
+class Certifier:
+    def __init__(
+        self, arena: Arena, first: Controller, precision: float, pool: Executor, budget: Budget
+    ) -> None:
+        self._arena, self._precision, self._pool = arena, precision, pool
+        self._seconds, self._entries = 0.0, 1
+        self.work = 0  # of the last complete proof
+        self.controller, self.worst = first, self._prove(first, budget, math.inf)
+
+    @property
+    def gain(self) -> float:
+        """The end of the best controller's bounds that is safe to promise."""
+        return self._safe(self.worst)
+
+    def would_take(self, gain: float, nodes: int) -> bool:
+        """Whether a controller with this gain would replace the best."""
+        ahead = self.gain - gain if self._arena.opposed else gain - self.gain
+        larger = (nodes > self.controller.nodes) - (nodes < self.controller.nodes)
+        price = 0.0 if math.isinf(self.gain) else larger * _NODE_PRICE * abs(self._arena.value(self.gain))
+        return ahead > price
+
+    def seconds_for(self, entries: int) -> float:
+        """A guess at how long the proof takes for a controller with this many entries."""
+        return self._seconds * max(entries / self._entries, 1.0)
+
+    def offer(self, controller: Controller, budget: Budget, *, thorough: bool = False) -> WorstCase:
+        """Unless `thorough`, the proof stops once it shows that the controller is not the best."""
+        hopeless = self.gain + 1e-4 * abs(self.gain) if self._arena.opposed and not thorough else math.inf
+        worst = self._prove(controller, budget, hopeless)
+        ties = self._safe(worst) == self.gain and worst.finished and not self.worst.finished
+        if ties or self.would_take(self._safe(worst), controller.nodes):
+            self.controller, self.worst = controller, worst
+        return worst
+
+    def _safe(self, worst: WorstCase) -> float:
+        return worst.upper if self._arena.opposed else worst.lower
+
+    def _prove(self, controller: Controller, budget: Budget, hopeless: float) -> WorstCase:
+        began, loop = time.perf_counter(), ClosedLoop.of(self._arena, controller)
+        worst = worst_case(loop, self._precision, budget, self._pool, give_up_at=hopeless)
+        if worst.finished or budget.spent:
+            self._seconds, self._entries = time.perf_counter() - began, max(len(controller.next), 1)
+            self.work = worst.work
+        return worst

@@ -1,0 +1,93 @@
+"""A flow graph as an interval MDP, for the general solver."""
+
+from typing import Any
+
+import numpy as np
+
+from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow
+from robust_pomdp.model.arrays import Floats, Ints, owners, starts
+from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Rewards
+from robust_pomdp.model.objective import Direction, Objective
+from robust_pomdp.model.valuations import Valuations
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.arena import Arena
+
+
+def flow_model(arena: Arena, flow: Flow) -> Model:
+    """A state per vertex. Switches and decisions offer a choice per edge; `END` is labelled "end"."""
+    degree = np.diff(flow.start)
+    chooses = (flow.kind == SWITCH) | (flow.kind == DECISION)
+    # Vertices without edges get one to END, since every state needs a choice.
+    padded = starts(np.maximum(degree, 1))
+    vertex = owners(padded)
+    real = degree[vertex] > 0
+
+    def per_branch(values: np.ndarray, default: float) -> np.ndarray:
+        result = np.full(len(vertex), default, values.dtype)
+        result[real] = values
+        return result
+
+    lower = upper = per_branch(flow.weight, 1.0)
+    if (uncertain := (flow.kind == UNCERTAIN)[vertex]).any():
+        labels = per_branch(flow.label, 0)[uncertain]
+        upper = lower.copy()
+        lower[uncertain], upper[uncertain] = arena.uncertain.lower[labels], arena.uncertain.upper[labels]
+    opens_choice = chooses[vertex]
+    opens_choice[padded[:-1]] = True
+    branch_start = np.append(np.flatnonzero(opens_choice), len(vertex))
+    owner = vertex[branch_start[:-1]]
+    choice_start = starts(np.bincount(owner))
+    position = (np.arange(len(owner)) - choice_start[owner]).astype(np.int32)
+    row = np.where(flow.kind[owner] == UNCERTAIN, flow.tag[owner], -1)
+    return Model(
+        choice_start=choice_start,
+        branch_start=branch_start,
+        successor=per_branch(flow.target, END),
+        probability=Intervals(lower, upper),
+        choice_action=position,
+        actions=tuple(map(str, range(position.max() + 1))),
+        states=Valuations.numbered("vertex", len(degree)),
+        initial_states=np.array([len(degree) - 1]),
+        initial_probabilities=np.ones(1),
+        labels={"end": np.arange(len(degree)) == END},
+        rewards={"reward": Rewards(branch=Intervals.point(per_branch(arena.sign * flow.reward + 0.0, 0.0)))},
+        row_sets=_row_sets(arena, row, branch_start, lower),
+    )
+
+
+def _row_sets(arena: Arena, row: Ints, branch_start: Ints, chance: Floats) -> Balls | ConvexSets | None:
+    sets = arena.family.quotient.row_sets
+    if isinstance(sets, Balls):
+        return Balls(sets.distance, np.where(row >= 0, sets.radius[row], 0.0))
+    if isinstance(sets, ConvexSets):
+
+        def constraints(p: Any, choice: int) -> list[Any]:
+            if row[choice] >= 0:
+                return sets.constraints(p, int(row[choice]))
+            return [p == chance[branch_start[choice] : branch_start[choice + 1]]]
+
+        return ConvexSets(constraints)
+    return None
+
+
+def solve_flow(arena: Arena, flow: Flow, precision: float, budget: Budget) -> tuple[float, float, Floats]:
+    """Proved bounds on the root's gain when nature also sets all switches, and each vertex's gain."""
+    from robust_pomdp.solvers.interval.solve import solve_visible
+
+    model = flow_model(arena, flow)
+    factor = arena.prize or arena.sign
+    direction: Direction = "max" if factor > 0 else "min"
+    objective = Objective(
+        "reach" if arena.prize else "reward",
+        direction,
+        direction,
+        target=Cases.fixed(model.labels["end"]),
+        reward=None if arena.prize else "reward",
+        text=arena.objective.text,
+    )
+    result = solve_visible(model, objective, precision=precision, budget=budget)
+    lower, upper = sorted((factor * result.lower, factor * result.upper))
+    error = 0.0 if arena.prize else arena.reward_error
+    gains = result.values.upper if factor > 0 else -result.values.lower
+    return lower * (1 - np.sign(lower) * error), upper * (1 + np.sign(upper) * error), gains
