@@ -7,7 +7,8 @@ learn from batches only record a trail here, and set `waiting` when Python shoul
 
 import numpy as np
 
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, kernel
+from robust_pomdp.engine.jit import Array, bare_kernel
+from robust_pomdp.engine.rows import bare_inlined
 from robust_pomdp.engine.sampling import Dynamics, advance, begin, draw, uniform
 
 Q_LEARNING, INTERVAL_Q_LEARNING, SARSA, TD, EPISODES, COUNTS = range(6)  # rules
@@ -39,7 +40,7 @@ MIND = np.dtype(
 RUN = np.dtype([("seed", "u8"), ("state", "i8"), ("seen", "i8"), ("earned", "f8"), ("weight", "f8")], True)
 
 
-@bare_inner
+@bare_inlined
 def _select(table: Array, chances: Array, mind: Array, first: int, end: int) -> int:
     """Draw from the running sums in `chances` if there are any; else ε-greedy, with ties broken at random."""
     mind.seed, chance = uniform(mind.seed)
@@ -60,7 +61,7 @@ def _select(table: Array, chances: Array, mind: Array, first: int, end: int) -> 
     return chosen
 
 
-@bare_inner
+@bare_inlined
 def _choose(start: Array, table: Array, chances: Array, mind: Array, observation: int) -> int:
     """The place of the action to play among the observation's actions."""
     situation = observation * mind.nodes + mind.node
@@ -73,7 +74,7 @@ def _choose(start: Array, table: Array, chances: Array, mind: Array, observation
     return action
 
 
-@bare_inner
+@bare_inlined
 def _notice(table: Array, mind: Array) -> None:
     """The entry was tried as often as the plan asked. The plan is stale once its state has no unknown one."""
     played = table[mind.entry]
@@ -85,7 +86,7 @@ def _notice(table: Array, mind: Array) -> None:
     mind.stale |= settled
 
 
-@bare_inner
+@bare_inlined
 def _learn(
     start: Array,
     table: Array,
@@ -212,16 +213,3 @@ def interact(
             episodes += 1
     run.seed, run.state, run.seen, run.earned, run.weight = seed, state, seen, earned, weight
     return episodes
-
-
-@kernel
-def returns_to_go(trail: Array, discount: float, tail: Array) -> Array:
-    """Each recorded step's discounted return. A truncated episode goes on with `tail` of its last situation."""
-    returns = np.empty(len(trail))
-    later = 0.0
-    for step in range(len(trail) - 1, -1, -1):
-        record = trail[step]
-        if record.event != GOES_ON:
-            later = tail[record.after] if record.event == TRUNCATED else 0.0
-        later = returns[step] = record.reward + discount * later
-    return returns

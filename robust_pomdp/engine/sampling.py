@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, kernel
+from robust_pomdp.engine.jit import Array, bare_kernel, kernel
+from robust_pomdp.engine.rows import bare_inlined
 
 
 class Dynamics(NamedTuple):
@@ -28,7 +29,7 @@ class Dynamics(NamedTuple):
     sensor_cumulative: Array
 
 
-@bare_inner
+@bare_inlined
 def uniform(seed: np.uint64) -> tuple[np.uint64, float]:
     """SplitMix64: the next seed, and a number in [0, 1)."""
     seed += np.uint64(0x9E3779B97F4A7C15)
@@ -37,7 +38,7 @@ def uniform(seed: np.uint64) -> tuple[np.uint64, float]:
     return seed, np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@bare_inner
+@bare_inlined
 def draw(cumulative: Array, first: int, end: int, chance: float) -> int:
     """The first entry of a row whose running sum exceeds `chance`."""
     size = end - first
@@ -57,7 +58,7 @@ def begin(dynamics: Dynamics, chance: float) -> tuple[int, int]:
     return np.int64(state), np.int64(dynamics.shown[state])
 
 
-@bare_inner
+@bare_inlined
 def advance(dynamics: Dynamics, choice: int, chance: float, sensor_chance: float) -> tuple[int, int, int]:
     """The branch that a choice takes, its successor, and what the agent sees there."""
     branch = draw(

@@ -8,11 +8,8 @@ import numpy as np
 
 from robust_pomdp.learning.estimators import REWARD, assemble, most_likely
 from robust_pomdp.learning.learned import LearnedModel
-from robust_pomdp.learning.planning import discounted
 from robust_pomdp.model.arrays import Floats, Ints, gather, owners
-from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
-from robust_pomdp.model.objective import Direction
 from robust_pomdp.model.points import point_model
 from robust_pomdp.model.valuations import Value
 from robust_pomdp.solvers.budget import Budget
@@ -34,22 +31,19 @@ class Advice:
     needs: list[Need]
 
 
-def advise(
-    model: LearnedModel, discount: float, direction: Direction, count: int, time_limit: float
-) -> Advice:
+def advise(model: LearnedModel, count: int, time_limit: float) -> Advice:
     """Split the gap between the most likely model's optimum and the guarantee over the pairs.
 
     With V the guaranteed values, and the most likely model and its best policy, the gap is exactly the sum
-    over states of (discounted visits) x (reward + discount x E[V'] - V): what trusting that one row would add.
+    over states of (discounted visits) x (reward + discount x E[V'] - V): what trusting its row would add.
     """
-    if not 0 < discount < 1:
-        raise InputError(f"the discount must lie between 0 and 1, not {discount}")
+    discount, direction = model.objective.discount, model.objective.agent
     budget, counts, sign = Budget(time_limit), model.counts, 1 if direction == "max" else -1
-    robust = solve_visible(model, discounted(discount, direction), budget=budget, precision=1e-5)
+    robust = solve_visible(model, model.objective, budget=budget, precision=1e-5)
     values = robust.values.lower if direction == "max" else robust.values.upper
     # A state without data has no estimate; the middle of the range makes it worth a look.
     likely = point_model(assemble(counts, most_likely(counts, model.assumed), model.assumed))
-    hoped = solve_visible(likely, discounted(discount, direction), budget=budget, precision=1e-3)
+    hoped = solve_visible(likely, model.objective, budget=budget, precision=1e-3)
     choice, rewards = hoped.choices, likely.rewards[REWARD].choice
     assert rewards is not None
     start, branch = gather(likely.branch_start, choice)

@@ -13,7 +13,7 @@ from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
 
-TRAIL_LENGTH = 1 << 16
+TRAIL_LENGTH = 1 << 16  # at least; reading a trail can cost as much as the table is long
 
 
 class Agent:
@@ -30,7 +30,9 @@ class Agent:
         self.start = starts(np.repeat(np.diff(menu.start) * nodes, nodes))
         self.table = np.zeros(self.start[-1], kernels.ENTRY)
         self.chances = np.zeros(0)
-        self.trail = np.zeros(TRAIL_LENGTH if self.rule >= kernels.EPISODES else 0, kernels.TRAIL)
+        self.trail = np.zeros(
+            max(TRAIL_LENGTH, len(self.table)) if self.rule >= kernels.EPISODES else 0, kernels.TRAIL
+        )
         self.minds = np.zeros(1, kernels.MIND)
         self.mind = mind = self.minds[0]
         mind["seed"] = np.random.SeedSequence([seed, 2]).generate_state(1, np.uint64)[0]
@@ -127,6 +129,9 @@ class OptimisticQLearning(QLearning):
         self.require_discount()
         self.table["low"] = self.table["high"] = max(self.reward_range()[1], 0) / (1 - self.discount)
         self.mind["bonus"] = settings.bonus
+        self.mind["patience"] *= (
+            4  # the start is far off, and fades only as visits^(-patience x (1 - discount))
+        )
 
 
 class IntervalQLearning(QLearning):

@@ -9,6 +9,7 @@ from robust_pomdp.learning.counts import Counts
 from robust_pomdp.learning.names import Estimator
 from robust_pomdp.model.arrays import Floats, starts
 from robust_pomdp.model.model import Balls, Intervals, Model, Rewards
+from robust_pomdp.model.objective import Direction, Objective
 from robust_pomdp.model.unseen import UNSEEN_LABEL
 from robust_pomdp.model.validation import validated
 from robust_pomdp.model.valuations import Valuations
@@ -43,6 +44,13 @@ class Estimate:
     reward: Intervals  # per pair
     unseen: Floats | None = None  # per pair, the most that other successors can have; None: there are none
     radius: Floats | None = None  # per pair, of an L1 ball around `probability`
+
+
+def discounted(discount: float, agent: Direction = "max", nature: Direction | None = None) -> Objective:
+    """A learned model's discounted reward. By default nature opposes the agent."""
+    text = f"R{agent}{nature or ''}=? [ Cdiscount={float(discount)} ]"
+    nature = nature or ("min" if agent == "max" else "max")
+    return Objective("discounted", agent, nature, reward=REWARD, discount=discount, text=text)
 
 
 def most_likely(counts: Counts, assumptions: Assumptions) -> Estimate:

@@ -11,11 +11,12 @@ from robust_pomdp.learning.estimators import Assumptions
 from robust_pomdp.learning.learned import LearnedModel
 from robust_pomdp.learning.log import Columns, read_cells
 from robust_pomdp.learning.names import Estimator
-from robust_pomdp.learning.settings import check_confidence, check_count, checked_range
+from robust_pomdp.learning.settings import check_count, check_fraction, checked_range
 from robust_pomdp.learning.tally import tally
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats
 from robust_pomdp.model.errors import unknown
+from robust_pomdp.model.objective import Direction
 
 
 def learn(
@@ -28,6 +29,8 @@ def learn(
     support: Any = None,
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     memory: int = 200,
+    discount: float = 0.95,
+    direction: Direction = "max",
 ) -> LearnedModel:
     """An interval MDP that, with probability `confidence`, holds the system that made the log.
 
@@ -39,6 +42,7 @@ def learn(
     - `reward_range` bounds one step's reward; by default the log's rewards and 0 do.
     - `support` is a table of all possible transitions, or "observed" if the log shows them all.
     - The estimators "mle" and "lui" guarantee nothing; "lui" weighs about a pair's last `memory` samples.
+    - `discount` and `direction` only set the property that the model brings; any other may be solved.
 
     >>> rows = {"state": ["a"] * 99, "action": ["go"] * 99, "reward": [1] * 99, "next_state": ["a"] * 99}
     >>> learn(rows).states.columns["state"].tolist()
@@ -46,7 +50,10 @@ def learn(
     """
     if estimator not in get_args(Estimator):
         raise unknown("estimator", str(estimator), get_args(Estimator))
-    check_confidence(confidence)
+    if direction not in get_args(Direction):
+        raise unknown("direction", str(direction), get_args(Direction))
+    check_fraction(confidence, "confidence")
+    check_fraction(discount, "discount")
     check_count(memory, "the memory", 10)
     given_range = None if reward_range is None else checked_range(reward_range)
     names = Columns.of(columns or {})
@@ -68,11 +75,18 @@ def learn(
     elif estimator == "lui":
         from robust_pomdp.learning.drift import linearly_updated
 
-        estimate = linearly_updated(counts, assumptions, found.branch, rewards, memory)
+        estimate = linearly_updated(counts, assumptions, found.branches(), rewards, memory)
     else:
         estimate = estimators.confident(counts, assumptions, estimator, confidence)
     return LearnedModel.of(
-        counts, estimate, assumptions, estimator, confidence, given_range is not None, found.start
+        counts,
+        estimate,
+        assumptions,
+        estimator,
+        confidence,
+        given_range is not None,
+        found.start,
+        estimators.discounted(discount, direction),
     )
 
 

@@ -9,12 +9,10 @@ from robust_pomdp.learning.counts import Counts
 from robust_pomdp.learning.estimators import Assumptions, Estimate, assemble
 from robust_pomdp.learning.names import Estimator
 from robust_pomdp.model.model import Model
-from robust_pomdp.model.objective import Direction
+from robust_pomdp.model.objective import Objective
 
 if TYPE_CHECKING:
     from robust_pomdp.learning.advice import Advice
-
-DISCOUNT = 0.95  # of the property that a learned model brings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,6 +21,7 @@ class LearnedModel(Model):
 
     counts: Counts = field(repr=False)
     assumed: Assumptions
+    objective: Objective  # `properties`, resolved
 
     @classmethod
     def of(
@@ -34,7 +33,7 @@ class LearnedModel(Model):
         confidence: float,
         range_is_given: bool,
         start: str,
-        discount: float = DISCOUNT,
+        objective: Objective,
     ) -> "LearnedModel":
         is_sound = estimator not in ("mle", "lui")
         source = (
@@ -63,23 +62,16 @@ class LearnedModel(Model):
             "assumptions": sentences,
         }
         parts = vars(assemble(counts, estimate, assumed))
-        parts = {**parts, "notes": notes, "properties": f"Rmax=? [ Cdiscount={discount} ]"}
-        return cls(**parts, counts=counts, assumed=assumed)
+        parts = {**parts, "notes": notes, "properties": objective.text}
+        return cls(**parts, counts=counts, assumed=assumed, objective=objective)
 
     @property
     def assumptions(self) -> list[str]:
         """What a guarantee from this model rests on, in words."""
         return list(self.notes["assumptions"])
 
-    def advice(
-        self,
-        discount: float = DISCOUNT,
-        direction: Direction = "max",
-        *,
-        count: int = 10,
-        time_limit: float = 60,
-    ) -> "Advice":
-        """The guarantee on the discounted reward, and the pairs where more data would tighten it most."""
+    def advice(self, *, count: int = 10, time_limit: float = 60) -> "Advice":
+        """The guarantee for the model's own property, and the pairs where more data would tighten it most."""
         from robust_pomdp.learning.advice import advise
 
-        return advise(self, discount, direction, count, time_limit)
+        return advise(self, count, time_limit)

@@ -85,7 +85,12 @@ def read_cells(source: Any, columns: Columns, without: Sequence[str] = ()) -> Ce
     path = Path(source) if is_file else Path("the data frame")
     with blaming(path):
         if is_file and not _is_parquet(path):
-            cells: Cells = read_table(path, required, wanted)
+            cells: Cells = read_table(
+                path,
+                required,
+                wanted,
+                repeating=[name for name in wanted if name not in (columns.reward, columns.episode)],
+            )
         else:
             try:
                 if is_file:

@@ -7,12 +7,20 @@ import numpy as np
 from robust_pomdp.engine import agents as kernels
 from robust_pomdp.learning.agent import Agent
 from robust_pomdp.learning.counts import Counts
-from robust_pomdp.learning.estimators import Assumptions, Estimate, assemble, confident, most_likely
+from robust_pomdp.learning.estimators import (
+    Assumptions,
+    Estimate,
+    assemble,
+    confident,
+    discounted,
+    most_likely,
+)
 from robust_pomdp.learning.experience import Experience
 from robust_pomdp.learning.learned import LearnedModel
-from robust_pomdp.learning.planning import discounted, q_intervals
+from robust_pomdp.learning.planning import q_intervals
 from robust_pomdp.learning.settings import AgentSettings
 from robust_pomdp.learning.task import Menu
+from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Mask
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Intervals, Model
@@ -31,12 +39,11 @@ class Planner(Agent):
     """A plan goes stale when some pair has twice the visits that it was planned with."""
 
     rule = kernels.COUNTS
-    has_intervals = False
 
     def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
         super().__init__(menu, settings, seed)
         self.require_discount()
-        self.experience = Experience(menu)
+        self.experience = Experience(menu, self.table["visits"])
         self.table["due"] = 1
         self._values: Floats | None = None
         self._q = Intervals.point(np.zeros(len(self.table)))
@@ -64,7 +71,7 @@ class Planner(Agent):
             return
         tried, assumed = self.experience.visits > 0, self.assumptions()
         counts = self.experience.counts(tried)
-        model = assemble(counts, self.estimate(counts, assumed), assumed)
+        model = assemble(counts, self.for_using(counts, assumed), assumed)
         q = q_intervals(model, discounted(self.discount))
         unknown = (min(assumed.lowest, 0), max(assumed.highest, 0))
         self._q = Intervals(
@@ -85,10 +92,10 @@ class Planner(Agent):
             self.settings.confidence,
             "Episodes start in each state exactly as often as in training.",
         )
-        estimate = confident(counts, assumed, "clopper-pearson", level)
+        estimate = self.intervals(counts, assumed)
         is_given = self.settings.reward_range is not None
         return LearnedModel.of(
-            counts, estimate, assumed, "clopper-pearson", level, is_given, start, self.discount
+            counts, estimate, assumed, "clopper-pearson", level, is_given, start, discounted(self.discount)
         )
 
     def assumptions(self) -> Assumptions:
@@ -97,15 +104,19 @@ class Planner(Agent):
             lowest, highest = min(lowest, self.experience.lowest), max(highest, self.experience.highest)
         return Assumptions(lowest, highest)
 
-    def estimate(self, counts: Counts, assumed: Assumptions) -> Estimate:
-        if self.has_intervals:
-            return confident(counts, assumed, "clopper-pearson", self.settings.confidence)
+    def intervals(self, counts: Counts, assumed: Assumptions) -> Estimate:
+        return confident(counts, assumed, "clopper-pearson", self.settings.confidence)
+
+    def for_exploring(self, counts: Counts, assumed: Assumptions) -> Estimate:
+        return most_likely(counts, assumed)
+
+    def for_using(self, counts: Counts, assumed: Assumptions) -> Estimate:
         return most_likely(counts, assumed)
 
     def hopeful_values(self, kept: Mask, assumed: Assumptions, otherwise: float) -> Floats:
         """Solve the model of the `kept` entries with nature's help, starting from the last solution."""
         counts = self.experience.counts(kept)
-        model = assemble(counts, self.estimate(counts, assumed), assumed)
+        model = assemble(counts, self.for_exploring(counts, assumed), assumed)
         objective = discounted(self.discount, "max", "max")
         result = solve_visible(model, objective, precision=PRECISION, start=self._values, all_states=True)
         self._values = result.values.upper
@@ -122,13 +133,13 @@ class Planner(Agent):
         return values
 
     def _absorb(self) -> None:
-        trail = self.trail[: self.mind["recorded"]]
+        experience = self.experience
+        experience.add(self.trail[: self.mind["recorded"]])
         self.mind["recorded"] = 0
-        if self.settings.reward_range and len(trail):
-            (lowest, highest), rewards = self.settings.reward_range, trail["reward"]
-            for reward in rewards[(rewards < lowest) | (rewards > highest)][:1]:
-                raise InputError(f"a step earned {reward:g}, outside the reward range {lowest:g},{highest:g}")
-        self.experience.add(trail)
+        lowest, highest = self.settings.reward_range or (-limits.REWARD, limits.REWARD)
+        if experience.lowest < lowest or experience.highest > highest:
+            reward = experience.lowest if experience.lowest < lowest else experience.highest
+            raise InputError(f"a step earned {reward:g}, outside the reward range {lowest:g},{highest:g}")
 
 
 class EpsilonGreedy(Planner):
@@ -162,7 +173,7 @@ class OptimisticIntervals(Planner):
     """Acts as if the best model inside the confidence intervals were the true one."""
 
     epsilon = 0.0
-    has_intervals = True
+    for_exploring = Planner.intervals
 
     def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
         super().__init__(menu, settings, seed)
@@ -177,7 +188,7 @@ class LearnThenSolve(Planner):
     """Acts at random, and plans once."""
 
     epsilon = 1.0
-    has_intervals = True
+    for_using = Planner.intervals
 
     def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
         super().__init__(menu, settings, seed)

@@ -3,19 +3,11 @@
 from dataclasses import replace
 
 from robust_pomdp.learning.criteria import Criterion
-from robust_pomdp.learning.estimators import REWARD
 from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.model.objective import Direction, Objective
 from robust_pomdp.model.unseen import settle_unseen
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.interval.solve import solve_visible
-
-
-def discounted(discount: float, agent: Direction = "max", nature: Direction | None = None) -> Objective:
-    """A learned model's discounted reward. By default nature opposes the agent."""
-    text = f"R{agent}{nature or ''}=? [ Cdiscount={discount} ]"
-    nature = nature or ("min" if agent == "max" else "max")
-    return Objective("discounted", agent, nature, reward=REWARD, discount=discount, text=text)
 
 
 def q_intervals(model: Model, objective: Objective) -> Intervals:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from robust_pomdp.engine import agents as kernels
+from robust_pomdp.engine import trails
 from robust_pomdp.engine.sampling import accumulate
 from robust_pomdp.learning.agent import Agent
 from robust_pomdp.learning.settings import AgentSettings
@@ -29,9 +30,7 @@ class Follower(Agent):
         """Follow a policy by its names. Where it has no rule, `policy` complains if that ever mattered."""
         if isinstance(policy, StatePolicy):
             if len(policy.switches.state):
-                raise InputError(
-                    "rollouts cannot follow a policy that depends on the steps left; use `evaluate`"
-                )
+                raise InputError("the policy depends on the steps left, so only `evaluate` can follow it")
             rows = np.arange(policy.states.count)
             policy = Controller.of(
                 1,
@@ -47,7 +46,8 @@ class Follower(Agent):
         menu, nodes, variables = self.menu, policy.nodes, self.menu.observations.columns
         if policy.observations.columns.keys() != variables.keys():
             raise InputError(
-                f"the policy sees {', '.join(policy.observations.columns)}, but the agent sees {', '.join(variables)}"
+                f"the policy sees {', '.join(policy.observations.columns)}, "
+                f"but the agent sees {', '.join(variables)}"
             )
         numbers = {key: number for number, key in enumerate(menu.observations.keys(variables))}
         seen = np.array([numbers.get(key, -1) for key in policy.observations.keys(variables)])[
@@ -77,16 +77,38 @@ class Follower(Agent):
     def per_situation(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.start[:-1])
 
-    def take_episodes(self) -> np.ndarray:
-        """Remove the finished episodes from the trail, which grows if they fill less than half of it."""
-        recorded = self.trail[: self.mind["recorded"]]
-        cut = len(recorded) - self.mind["time"]
-        finished = recorded[:cut].copy()
-        if 2 * self.mind["time"] > len(self.trail):
-            self.trail = np.zeros(2 * len(self.trail), kernels.TRAIL)
-        self.trail[: len(recorded) - cut] = recorded[cut:]
-        self.mind["recorded"], self.mind["finished"], self.mind["waiting"] = self.mind["time"], 0, False
-        return finished
+
+class EpisodicFollower(Follower):
+    """Learns from whole episodes."""
+
+    rule = kernels.EPISODES
+
+    def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
+        super().__init__(menu, settings, seed)
+        self.sums = np.zeros(len(self.table), trails.SUMS)
+        self.tail = np.zeros(len(self.start) - 1)
+        self._weights = np.zeros(0)
+
+    def attend(self) -> None:
+        """The unfinished episode stays on the trail, which grows if that fills half of it."""
+        mind, trail = self.mind, self.trail
+        recorded, unfinished = int(mind["recorded"]), int(mind["time"])
+        if len(self._weights) < len(trail):
+            self._weights = self.time_weights(len(trail))
+        finished = trail[: recorded - unfinished]
+        trails.add_returns(finished, float(self.discount), self._weights, self.tail, self.sums)
+        self.use(finished)
+        if 2 * unfinished > len(trail):
+            self.trail = np.zeros(2 * len(trail), kernels.TRAIL)
+        if unfinished:
+            self.trail[:unfinished] = trail[len(finished) : recorded]
+        mind["recorded"], mind["finished"], mind["waiting"] = unfinished, 0, False
+
+    def time_weights(self, count: int) -> Floats:
+        return np.ones(count)
+
+    def use(self, finished: np.ndarray) -> None:
+        raise NotImplementedError
 
 
 class TemporalDifference(Follower):
@@ -96,63 +118,41 @@ class TemporalDifference(Follower):
         return self.table["high"][self.start[: -1 : self.settings.nodes]]
 
 
-class MonteCarlo(Follower):
+class MonteCarlo(EpisodicFollower):
     """Averages the returns of every visit. A cut episode goes on with the estimate where it stopped."""
 
-    rule = kernels.EPISODES
+    def use(self, finished: np.ndarray) -> None:
+        self.tail = self.per_situation(self.sums["earned"]) / np.maximum(
+            self.per_situation(self.sums["weight"]), 1
+        )
 
-    def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
-        super().__init__(menu, settings, seed)
-        self.total, self.visits, self.mean = np.zeros((3, len(self.start) - 1))
-
-    def attend(self) -> None:
-        trail = self.take_episodes()
-        situation = self.situation[trail["entry"]]
-        np.add.at(self.total, situation, kernels.returns_to_go(trail, self.discount, self.mean))
-        np.add.at(self.visits, situation, 1.0)
-        self.mean[situation] = self.total[situation] / self.visits[situation]
-
-    finish = attend
+    def finish(self) -> None:
+        self.attend()
 
     def values(self) -> Floats:
-        return self.mean[:: self.settings.nodes].copy()
+        return self.tail[:: self.settings.nodes]
 
 
-class Reinforce(Follower):
-    """Adam on the logits of (action, next node), with each situation's running mean return as baseline."""
-
-    rule = kernels.EPISODES
+class Reinforce(EpisodicFollower):
+    """Williams (1992), on the logits of (action, next node)."""
 
     def __init__(self, menu: Menu, settings: AgentSettings, seed: int) -> None:
         super().__init__(menu, settings, seed)
-        # Equal nodes have equal gradients, so the start must tell them apart.
-        self.logits = np.random.default_rng([seed, 3]).normal(0, 0.5 * (settings.nodes > 1), len(self.table))
-        self.momentum, self.square = np.zeros((2, len(self.table)))
-        self.earned, self.weight, self.nothing = np.zeros((3, len(self.start) - 1))
-        self.updates = 0
-        self.mind["batch"] = settings.batch
-        self._follow_logits()
-
-    def attend(self) -> None:
-        trail = self.take_episodes()
-        if not len(trail):
-            return
-        weights = self.discount ** trail["time"]
-        returns = kernels.returns_to_go(trail, self.discount, self.nothing)
-        earned, weight = (
-            np.bincount(trail["entry"], w, len(self.table)) for w in (weights * returns, weights)
+        self.logits, self.critics = (
+            np.zeros(len(self.table), trails.LOGIT),
+            np.zeros(len(self.tail), trails.CRITIC),
         )
-        self.earned = 0.8 * self.earned + self.per_situation(earned)
-        self.weight = 0.8 * self.weight + self.per_situation(weight)
-        advantage = earned - weight * (self.earned / np.maximum(self.weight, 1e-300))[self.situation]
-        gradient = advantage - self.probability * self.per_situation(advantage)[self.situation]
-        self.updates += 1
-        self.momentum += 0.1 * (gradient - self.momentum)
-        self.square += 0.01 * (gradient**2 - self.square)
-        scale = np.sqrt(self.square / (1 - 0.99**self.updates)) * (1 - 0.9**self.updates)
-        self.logits += (self.settings.rate or 0.05) * self.momentum / (scale + 1e-12)
-        self._follow_logits()
-
-    def _follow_logits(self) -> None:
-        odds = np.exp(self.logits - np.maximum.reduceat(self.logits, self.start[:-1])[self.situation])
+        # Equal nodes have equal gradients, so the start must tell them apart.
+        self.logits["logit"] = np.random.default_rng([seed, 3]).normal(
+            0, 0.5 * (settings.nodes > 1), len(self.table)
+        )
+        odds = np.exp(self.logits["logit"])
         self.follow(odds / self.per_situation(odds)[self.situation])
+        self.mind["batch"] = settings.batch
+
+    def time_weights(self, count: int) -> Floats:
+        return float(self.discount) ** np.arange(count)
+
+    def use(self, finished: np.ndarray) -> None:
+        learned = self.sums, self.logits, self.critics, self.probability, self.chances
+        trails.reinforce(finished, self.situation, self.start, float(self.settings.rate or 0.05), *learned)

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
 
-from robust_pomdp.formats.files import blaming, read_text
+from robust_pomdp.formats.files import blaming, read_text, require_version
 from robust_pomdp.learning.criteria import Criterion
 from robust_pomdp.learning.names import AgentName, Attitude
 from robust_pomdp.model import limits
@@ -15,9 +15,9 @@ from robust_pomdp.model.errors import InputError, unknown
 VERSION = 1
 
 
-def check_confidence(confidence: float) -> None:
-    if not (isinstance(confidence, Real) and 0 < confidence < 1):
-        raise InputError(f"the confidence must lie between 0 and 1, such as 0.95, not {confidence!r}")
+def check_fraction(value: Any, what: str) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise InputError(f"the {what} must lie between 0 and 1, such as 0.95, not {value!r}")
 
 
 def checked_range(ends: Any) -> tuple[float, float]:
@@ -73,7 +73,7 @@ class AgentSettings:
         limits.require(self.nodes, limits.NODES, "nodes")
         if self.nodes > 1 and self.agent not in ("reinforce", "monte-carlo", "td0"):
             raise InputError(f'the agent "{self.agent}" has no memory nodes; "reinforce" has')
-        check_confidence(self.confidence)
+        check_fraction(self.confidence, "confidence")
         Criterion(self.criterion, self.lambda1, self.lambda2)
         if self.reward_range is not None:
             object.__setattr__(self, "reward_range", checked_range(self.reward_range))
@@ -88,8 +88,8 @@ class AgentSettings:
             except tomllib.TOMLDecodeError as error:
                 raise InputError(f"not valid TOML: {error}") from None
             values = {key.lower().replace("-", "_"): value for key, value in values.items()}
-            if (version := values.pop("version", VERSION)) != VERSION:
-                raise InputError(f"version {version} is not one that this release reads; it reads {VERSION}")
+            check_count(version := values.pop("version", VERSION), "the version")
+            require_version(version, VERSION, "version")
             return cls(name=path.stem).changed(**values)
 
     def changed(self, /, **values: Any) -> "AgentSettings":

@@ -1,7 +1,7 @@
 """From a log's cells to named states and counts."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,8 +23,8 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 @dataclass(frozen=True, eq=False)
 class Tally:
     counts: Counts
-    branch: Ints  # per row of the log
     start: str  # where episodes start, in words
+    branches: Callable[[], Ints]  # finds each row's branch
 
 
 def tally(cells: Cells, columns: Columns, rewards: Floats, support: Cells | None, initial: Any) -> Tally:
@@ -35,20 +35,26 @@ def tally(cells: Cells, columns: Columns, rewards: Floats, support: Cells | None
         _transitions(table, columns, done[at:][: len(table)])
         for table, at in zip(tables, (0, rows), strict=False)
     ]
-    both = Cells(cells.path, pl.concat(frames), cells.line)
+    both = Cells(cells.path, pl.concat(frame.cast(dict(frames[0].schema)) for frame in frames), cells.line)
     states, state, successor = _states(both, columns)
     states, successor, terminal = _set_endings_apart(states, state, successor, done)
     actions, (action,) = both.codes(columns.action)
 
-    pairs, pair = _ranks(state.astype(np.int64) * len(actions) + action)
-    branches, branch = _ranks(pair.astype(np.int64) * states.count + successor)
+    pairs, pair = _ranks(_combined(state, action, len(actions)))
+    keys = _combined(pair, successor, states.count)
+    branches, count = np.unique(keys[:rows], return_counts=True)
     if support is not None:
-        declared = np.bincount(branch[rows:], minlength=len(branches)) > 0
-        for row in np.flatnonzero(~declared[branch[:rows]])[:1]:
+        seen, branches = branches, np.unique(keys[rows:])
+        if len(strangers := np.setdiff1d(seen, branches)):
+            row = int(np.isin(keys[:rows], strangers).argmax())
             raise cells.error(row, f"this transition is not in the declared support, {support.path}")
-    pair, branch = pair[:rows], branch[:rows]
-    visits = np.maximum(np.bincount(pair, minlength=len(pairs)), 1)
+        count = np.bincount(branches.searchsorted(seen), count, len(branches)).astype(np.int64)
+    pair, branch_start = pair[:rows], starts(np.bincount(branches // states.count))
+    visits = np.maximum(np.add.reduceat(count, branch_start[:-1]), 1)
     mean = np.bincount(pair, rewards, len(pairs)) / visits
+    spread = mean[pair]
+    spread -= rewards
+    spread *= spread
     chances, start = _start(cells, columns, states, state[:rows], initial)
     counts = Counts(
         states,
@@ -57,12 +63,12 @@ def tally(cells: Cells, columns: Columns, rewards: Floats, support: Cells | None
         chances,
         *np.divmod(pairs, len(actions)),
         reward_mean=mean,
-        reward_variance=np.bincount(pair, (rewards - mean[pair]) ** 2, len(pairs)) / visits,
-        branch_start=starts(np.bincount(branches // states.count)),
+        reward_variance=np.bincount(pair, spread, len(pairs)) / visits,
+        branch_start=branch_start,
         successor=branches % states.count,
-        count=np.bincount(branch, minlength=len(branches)),
+        count=count,
     )
-    return Tally(counts, branch, start)
+    return Tally(counts, start, lambda: branches.searchsorted(keys[:rows]))
 
 
 def _transitions(cells: Cells, columns: Columns, done: Mask) -> pl.DataFrame:
@@ -70,9 +76,18 @@ def _transitions(cells: Cells, columns: Columns, done: Mask) -> pl.DataFrame:
     frame = cells.frame.select(pl.selectors.by_name(*columns.state, columns.action, *columns.next_state))
     for name in columns.next_state:
         if frame[name].has_nulls():
-            frame = frame.with_columns(frame[name].set(frame[name].is_null() & pl.Series(done), ENDED_NAME))
+            named = frame[name].fill_null(ENDED_NAME)
+            frame = frame.with_columns(named.zip_with(pl.Series(done), frame[name]))
     filled = replace(cells, frame=frame)
     return pl.DataFrame([filled.text(name) for name in frame.columns])
+
+
+def _combined(major: Ints, minor: Ints, count: int) -> Ints:
+    """`major * count + minor`, in as little memory as holds it."""
+    keys = major.astype(np.int32 if (int(major.max()) + 1) * count < 2**31 else np.int64)
+    keys *= count
+    keys += minor
+    return keys
 
 
 def _ranks(keys: Ints) -> tuple[Ints, Ints]:
@@ -80,7 +95,7 @@ def _ranks(keys: Ints) -> tuple[Ints, Ints]:
     if keys.max() < 2 * len(keys):
         present = np.zeros(keys.max() + 1, bool)
         present[keys] = True
-        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[keys]
+        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int64) - 1)[keys]
     series = pl.Series(keys)
     distinct = series.unique().sort()
     return distinct.to_numpy(), series.replace_strict(
@@ -95,7 +110,7 @@ def _states(cells: Cells, columns: Columns) -> tuple[Valuations, Ints, Ints]:
         names, parts = cells.codes(now, then)
         values, part = _typed(names), np.concatenate(parts)
         if named:
-            keys, code = _ranks(code.astype(np.int64) * len(names) + part)
+            keys, code = _ranks(_combined(code, part, len(names)))
             named = {name: column[keys // len(names)] for name, column in named.items()}
             named[now] = values[keys % len(names)]
         else:

@@ -54,7 +54,7 @@ class Task:
 def single_problem(
     model: Model | Family, objective: str | Objective | None, member: Member | None
 ) -> tuple[Model, Objective]:
-    """One model and one objective, from a property's text and a member's hole values (`x=1,y=2` or a dict)."""
+    """One model and objective, from a property's text and a member's hole values (`x=1,y=2` or a dict)."""
     if isinstance(model, Family):
         model = member_model(model, _options(model, member or {}))
         objective = objective.text if isinstance(objective, Objective) else objective

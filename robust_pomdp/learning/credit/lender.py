@@ -10,8 +10,7 @@ import numpy as np
 
 from robust_pomdp.learning.confidence import clopper_pearson
 from robust_pomdp.learning.credit.customers import History
-from robust_pomdp.learning.estimators import REWARD, with_state
-from robust_pomdp.learning.planning import discounted
+from robust_pomdp.learning.estimators import REWARD, discounted, with_state
 from robust_pomdp.learning.task import Task, make_task
 from robust_pomdp.model.arrays import Floats, owners
 from robust_pomdp.model.builders import from_transitions

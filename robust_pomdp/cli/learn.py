@@ -1,0 +1,127 @@
+"""The `learn` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from robust_pomdp.learning.names import Estimator
+
+if TYPE_CHECKING:
+    from robust_pomdp.learning.advice import Advice
+    from robust_pomdp.learning.learned import LearnedModel
+
+_COLUMNS = "Column headings"
+
+
+def learn(
+    log: Annotated[Path, Argument(help="CSV or Parquet: state, action, reward, next_state; done, episode.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL.umb", help="Where to save the model.")],
+    confidence: Annotated[float, Option(help="The chance that the guarantee is true.")] = 0.95,
+    initial: Annotated[str | None, Option(metavar="STATE", help="The start; by default the log's.")] = None,
+    reward_range: Annotated[
+        str | None,
+        Option(metavar="LO,HI", help="What one step can earn; by default the range of the log and 0."),
+    ] = None,
+    estimator: Annotated[Estimator, Option(help="mle and lui guarantee nothing.")] = "clopper-pearson",
+    support: Annotated[
+        str | None, Option(metavar="FILE", help='A table of every possible transition, or "observed".')
+    ] = None,
+    memory: Annotated[int, Option(help="For lui: about how many of a pair's last samples count.")] = 200,
+    discount: Annotated[float, Option(help="Of the model's own property, and the guarantee shown.")] = 0.95,
+    minimize: Annotated[bool, Option("--minimize", help="The rewards are costs.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    state: Annotated[str | None, Option(help="One, or several as x,y.", rich_help_panel=_COLUMNS)] = None,
+    next_state: Annotated[
+        str | None, Option(help="By default next_x,next_y.", rich_help_panel=_COLUMNS)
+    ] = None,
+    action: Annotated[str | None, Option(rich_help_panel=_COLUMNS)] = None,
+    reward: Annotated[str | None, Option(rich_help_panel=_COLUMNS)] = None,
+    done: Annotated[str | None, Option(rich_help_panel=_COLUMNS)] = None,
+    episode: Annotated[str | None, Option(rich_help_panel=_COLUMNS)] = None,
+) -> None:
+    """Learn an interval MDP from a log of transitions, with a statistical guarantee."""
+    from robust_pomdp.formats.files import json_text
+    from robust_pomdp.formats.load import save
+    from robust_pomdp.learning import learn as learning
+
+    check_output(output, (".umb",), log)
+    model = learning.learn(
+        log,
+        confidence=confidence,
+        initial=initial,
+        reward_range=reward_range,
+        estimator=estimator,
+        support=support,
+        columns={
+            "state": state,
+            "next_state": next_state,
+            "action": action,
+            "reward": reward,
+            "done": done,
+            "episode": episode,
+        },
+        memory=memory,
+        discount=discount,
+        direction="min" if minimize else "max",
+    )
+    save(model, output)
+    advice = model.advice()
+    if as_json:
+        facts = {"model": str(output), "states": model.counts.states.count, **model.notes}
+        needs = [need._asdict() for need in advice.needs]
+        print(
+            json_text(facts | advice.guarantee.to_json() | {"estimate": advice.estimate, "more_data": needs})
+        )
+    else:
+        print(_summary(model, advice, output))
+
+
+def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | None) -> None:
+    """Refuse now what could not be saved after the work, or would replace what was read."""
+    from robust_pomdp.model.errors import InputError
+
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the name must end in {' or '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist")
+    if any(source and source.resolve() == path.resolve() for source in inputs):
+        raise InputError(f"{path}: is also an input, which would be lost; choose another name")
+
+
+def _summary(model: "LearnedModel", advice: "Advice", output: Path) -> str:
+    from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+    from robust_pomdp.model.valuations import describe
+
+    notes, result = model.notes, advice.guarantee
+    is_gain = result.objective.agent == "max"
+    safe = Context(5, ROUND_FLOOR if is_gain else ROUND_CEILING).create_decimal(
+        result.lower if is_gain else result.upper
+    )
+    claim = f"{'earns at least' if is_gain else 'costs at most'} {float(safe):g} ({result.objective.text})"
+    sure = notes["confidence"]
+    lines = [
+        f"Learned {model.counts.states.count:,} states and {notes['pairs']:,} state-action pairs "
+        f"from {notes['samples']:,} rows, and saved them in {output}.",
+        f"With {100 * sure:.10g}% confidence the robust policy {claim}."
+        if sure
+        else f"On this model, with no guarantee for the real system, the robust policy {claim}.",
+        f"Taking the data at face value, the best policy would get {advice.estimate:.5g}.",
+        "",
+        "Assumptions:",
+        *(f"  - {sentence}" for sentence in model.assumptions),
+    ]
+    if advice.needs:
+        lines += [
+            "",
+            "More data would tighten the result most here:",
+            f"  {'gain':>9}  {'rows':>9}  state and action",
+        ]
+        lines += [
+            f"  {need.gain:9.3g}  {need.samples:9,}  {describe(need.state)} {need.action or '(any action)'}"
+            for need in advice.needs
+        ]
+    return "\n".join(lines)
