@@ -24,7 +24,7 @@ def credit_study(
     from rich.console import Console
     from rich.progress import Progress
 
-    from robust_pomdp.cli.learn import check_output
+    from robust_pomdp.cli.options import check_output
     from robust_pomdp.formats.table import write_table
     from robust_pomdp.learning.credit import customers, study
     from robust_pomdp.learning.credit.lender import lender

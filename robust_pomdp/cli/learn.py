@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from robust_pomdp.cli import options
 from robust_pomdp.learning.names import Estimator
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def learn(
     memory: Annotated[int, Option(help="For lui: about how many of a pair's last samples count.")] = 200,
     discount: Annotated[float, Option(help="Of the model's own property, and the guarantee shown.")] = 0.95,
     minimize: Annotated[bool, Option("--minimize", help="The rewards are costs.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.AsJson = False,
     state: Annotated[str | None, Option(help="One, or several as x,y.", rich_help_panel=_COLUMNS)] = None,
     next_state: Annotated[
         str | None, Option(help="By default next_x,next_y.", rich_help_panel=_COLUMNS)
@@ -45,7 +46,7 @@ def learn(
     from robust_pomdp.formats.load import save
     from robust_pomdp.learning import learn as learning
 
-    check_output(output, (".umb",), log)
+    options.check_output(output, (".umb",), log)
     model = learning.learn(
         log,
         confidence=confidence,
@@ -77,31 +78,12 @@ def learn(
         print(_summary(model, advice, output))
 
 
-def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | None) -> None:
-    """Refuse now what could not be saved after the work, or would replace what was read."""
-    from robust_pomdp.model.errors import InputError
-
-    if path is None:
-        return
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{path}: the name must end in {' or '.join(suffixes)}")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist")
-    if any(source and source.resolve() == path.resolve() for source in inputs):
-        raise InputError(f"{path}: is also an input, which would be lost; choose another name")
-
-
 def _summary(model: "LearnedModel", advice: "Advice", output: Path) -> str:
-    from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-
     from robust_pomdp.model.valuations import describe
+    from robust_pomdp.report.summary import guarantee
 
     notes, result = model.notes, advice.guarantee
-    is_gain = result.objective.agent == "max"
-    safe = Context(5, ROUND_FLOOR if is_gain else ROUND_CEILING).create_decimal(
-        result.lower if is_gain else result.upper
-    )
-    claim = f"{'earns at least' if is_gain else 'costs at most'} {float(safe):g} ({result.objective.text})"
+    claim = f"{'earns' if result.objective.agent == 'max' else 'costs'} {guarantee(result)} ({result.objective.text})"
     sure = notes["confidence"]
     lines = [
         f"Learned {model.counts.states.count:,} states and {notes['pairs']:,} state-action pairs "

@@ -64,10 +64,10 @@ class Agent:
         """Per action of each observation."""
         return None
 
-    def values(self) -> Floats | None:
+    def values(self) -> Intervals | None:
         """Per observation."""
         q = self.q()
-        return q and q.lower[self.choices()]
+        return q and q.take(self.choices())
 
     def model(self) -> Model | None:
         return None

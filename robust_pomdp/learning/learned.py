@@ -1,6 +1,6 @@
 """A learned model: an ordinary one that also knows its assumptions and its data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from robust_pomdp.learning.advice import Advice
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class LearnedModel(Model):
     """Saved and loaded again it is a plain `Model`, whose `notes` still hold the assumptions."""
 
-    counts: Counts = field(repr=False)
+    counts: Counts
     assumed: Assumptions
     objective: Objective  # `properties`, resolved
 

@@ -10,6 +10,7 @@ from robust_pomdp.learning.settings import AgentSettings
 from robust_pomdp.learning.task import Menu
 from robust_pomdp.model.arrays import Floats, owners
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Intervals
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
 
@@ -114,8 +115,8 @@ class EpisodicFollower(Follower):
 class TemporalDifference(Follower):
     rule = kernels.TD
 
-    def values(self) -> Floats:
-        return self.table["high"][self.start[: -1 : self.settings.nodes]]
+    def values(self) -> Intervals:
+        return Intervals.point(self.table["high"][self.start[: -1 : self.settings.nodes]])
 
 
 class MonteCarlo(EpisodicFollower):
@@ -129,8 +130,8 @@ class MonteCarlo(EpisodicFollower):
     def finish(self) -> None:
         self.attend()
 
-    def values(self) -> Floats:
-        return self.tail[:: self.settings.nodes]
+    def values(self) -> Intervals:
+        return Intervals.point(self.tail[:: self.settings.nodes])
 
 
 class Reinforce(EpisodicFollower):

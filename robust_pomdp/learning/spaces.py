@@ -88,14 +88,24 @@ def discrete_menu(env: Any) -> tuple[Menu, Callable[[Any], int], list[Any]]:
     return menu, seen.number, [played.value(action) for action in range(played.size)]
 
 
+def has_table(env: Any) -> bool:
+    """A fickle passenger makes Taxi depart from its table."""
+    bare = env.unwrapped
+    return (
+        hasattr(bare, "P")
+        and hasattr(bare, "initial_state_distrib")
+        and not getattr(bare, "fickle_passenger", False)
+    )
+
+
 def table_model(env: Any) -> Model:
     """The exact model of an environment that publishes its table `P`, as Gymnasium's toy texts do.
 
     It ignores wrappers, the time limit included. Ended episodes rest in one more state.
     """
-    table, chances = (getattr(env.unwrapped, name, None) for name in ("P", "initial_state_distrib"))
-    if table is None or chances is None:
+    if not has_table(env):
         raise InputError("the environment has no transition table `P` with an `initial_state_distrib`")
+    table, chances = env.unwrapped.P, env.unwrapped.initial_state_distrib
     menu = discrete_menu(env.unwrapped)[0]
     end = menu.observations.count
     rows = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robust_pomdp.learning.agent import Agent, IntervalQLearning, OptimisticQLearning, QLearning, Sarsa
-from robust_pomdp.learning.planners import EpsilonGreedy, LearnThenSolve, OptimisticIntervals, RMax
+from robust_pomdp.learning.planners import EpsilonGreedy, LearnThenSolve, OptimisticIntervals, Planner, RMax
 from robust_pomdp.learning.rollouts import Follower, MonteCarlo, Reinforce, TemporalDifference
 from robust_pomdp.learning.settings import AgentSettings, check_count
 from robust_pomdp.learning.task import Member, Point, Task, make_task, single_problem
@@ -49,10 +49,11 @@ class Training:
     status: str  # "finished", "time_limit" or "interrupted"
     steps: int
     seconds: float
+    estimate: tuple[float, float] | None  # the ends of `values` where episodes start
     policy: StatePolicy | Controller = field(repr=False)
     returns: Floats = field(repr=False)  # of each finished episode, exploration included
     q: Intervals | None = field(repr=False)  # per action of each observation
-    values: Floats | None = field(repr=False)  # per observation
+    values: Intervals | None = field(repr=False)  # per observation
     model: Model | None = field(repr=False)  # the confidence intervals that a model-based agent learned
 
 
@@ -107,13 +108,27 @@ def train(
     status = budget.status(False) if left and finished < episodes else "finished"
     learner.finish()
 
-    q, values = learner.q(), learner.values()
-    if q is not None:
-        ends = q.map(lambda end: stage.offset + stage.sign * end)
-        q = ends if stage.sign > 0 else Intervals(ends.upper, ends.lower)
-    values = None if values is None else stage.offset + stage.sign * values
-    outcome = learner.policy(), np.concatenate(returns), q, values, learner.model()
-    return Training(learner.settings, status, learner.steps, budget.elapsed, *outcome)
+    def in_own_terms(earned: Intervals | None) -> Intervals | None:
+        ends = earned and earned.map(lambda end: stage.offset + stage.sign * end)
+        return ends if ends is None or stage.sign > 0 else Intervals(ends.upper, ends.lower)
+
+    values, began = in_own_terms(learner.values()), stage.beginnings()
+    return Training(
+        learner.settings,
+        status,
+        learner.steps,
+        budget.elapsed,
+        values and (float(values.lower @ began), float(values.upper @ began)),
+        learner.policy(),
+        np.concatenate(returns),
+        in_own_terms(learner.q()),
+        values,
+        learner.model(),
+    )
+
+
+def is_model_based(agent: str) -> bool:
+    return issubclass(_AGENTS[agent], Planner)
 
 
 def _stage(

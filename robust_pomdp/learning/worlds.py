@@ -1,6 +1,7 @@
 """The two loops that let an agent act: a compiled one on our models, and one on Gymnasium environments."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,14 @@ class ModelWorld:
         rules = (task.dynamics, task.choice_of, task.outcomes, float(task.discount), task.horizon)
         return returns[: kernels.interact(*rules, self._runs, *agent.arrays, steps, returns)].copy()
 
+    def beginnings(self) -> Floats:
+        """Per observation, the chance that an episode begins with it."""
+        dynamics = self.task.dynamics
+        chances = np.diff(dynamics.initial_cumulative, prepend=0)
+        return np.bincount(
+            dynamics.shown[dynamics.initial_states], chances, self.menu.observations.count
+        ).astype(float)
+
 
 class GymWorld:
     stride = 1 << 12
@@ -45,6 +54,7 @@ class GymWorld:
         self._horizon = horizon or (math.inf if has_limit else HORIZON)
         self._observation: int | None = None  # None between episodes
         self._earned, self._time = 0.0, 0
+        self._began: Counter[int] = Counter()
         self._react: Callable[..., int] | None = None
 
     def play(self, agent: Agent, steps: int, episodes: int) -> Floats:
@@ -62,6 +72,7 @@ class GymWorld:
             if observation is None:
                 observation = self._env.reset(seed=self._seed)[0]
                 observation, earned, time, self._seed = number(observation), 0.0, 0, None
+                self._began[observation] += 1
             action = react(*arrays, observation, 0.0, 0.0, 0.0, kernels.NO_STEP)
             while action >= 0:
                 observation, reward, terminated, truncated, info = step(commands[action])
@@ -84,3 +95,8 @@ class GymWorld:
                 observation = None
         self._observation, self._earned, self._time = observation, earned, time
         return np.array(returns, float)
+
+    def beginnings(self) -> Floats:
+        began = np.zeros(self.menu.observations.count)
+        began[list(self._began)] = list(self._began.values())
+        return began / max(began.sum(), 1)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from robust_pomdp.formats.bundled import bundled
 from robust_pomdp.learning.credit.lender import DISCOUNT, Lender
 from robust_pomdp.learning.estimators import discounted
 from robust_pomdp.learning.settings import AgentSettings, check_count
@@ -46,10 +46,7 @@ class Entry:
 
 
 def standard_agents() -> list[AgentSettings]:
-    package = Path(__file__).parents[2]
-    bundled = package / "bundled" / "solvers"
-    folder = bundled if bundled.is_dir() else package.parent / "solvers"
-    return [AgentSettings.read(folder / f"credit-{name}.toml") for name in AGENTS]
+    return [AgentSettings.read(bundled("solvers") / f"credit-{name}.toml") for name in AGENTS]
 
 
 def run_study(
