@@ -24,7 +24,7 @@ from robust_pomdp.engine.interpreter import (
     evaluate,
     settle,
 )
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel
+from robust_pomdp.engine.jit import Array, bare_kernel, inlined
 
 DISABLED = 2**31 - 1  # leaves that are no rows
 FAULTY = DISABLED - 1
@@ -35,6 +35,7 @@ TOO_MANY_CHOICES, BAD_GUARD, BAD_PROBABILITY, BAD_SUM, BAD_UPDATE, BAD_REWARD = 
 
 WORD, SHIFT, MASK, LOW, HIGH = range(5)  # the columns of `Commands.variables`
 STATE, MOVE, RANK, ALIVE, CHOICES, BRANCHES, SLOTS, OUTCOMES = range(8)  # the entries of `Work.progress`
+_NOISE = 1e-14  # the rounding error that a computed probability may carry
 _SORTED_LENGTH = 64  # rows up to this length are sorted, so that equal ones are found equal
 
 
@@ -78,7 +79,7 @@ class Rows(NamedTuple):
     slot: Array  # the state, `action + rank * actions`, and the root
 
 
-@bare_inner
+@inlined
 def _enable(machine: Machine, commands: Commands, work: Work, move: int) -> int:
     """List the move's enabled commands and count their combinations, or return `-BAD_GUARD`."""
     total = 0
@@ -103,7 +104,7 @@ def _enable(machine: Machine, commands: Commands, work: Work, move: int) -> int:
     return total
 
 
-@bare_inner
+@inlined
 def _apply(machine: Machine, commands: Commands, work: Work, command: int, first: int) -> int:
     """Replace the outcomes from `first` on by their product with the command's updates."""
     state, chance, variables = work.outcome_state, work.outcome_chance, commands.variables
@@ -113,7 +114,8 @@ def _apply(machine: Machine, commands: Commands, work: Work, command: int, first
         lower = upper = evaluate(machine, commands.probability[update, 0])
         if commands.probability[update, 1] != commands.probability[update, 0]:
             upper = evaluate(machine, commands.probability[update, 1])
-        if not 0 <= lower <= upper * (1 + 1e-14) or not upper <= 1 + commands.slack:
+        lower, upper = (0.0 if -_NOISE < lower < 0 else lower), (0.0 if -_NOISE < upper < 0 else upper)
+        if not 0 <= lower <= upper * (1 + _NOISE) or not upper <= 1 + commands.slack:
             work.fault[0], work.fault[1], work.fault[2] = command, lower, upper
             return BAD_PROBABILITY
         if upper == 0:
@@ -148,7 +150,7 @@ def _apply(machine: Machine, commands: Commands, work: Work, command: int, first
     return DONE
 
 
-@bare_inner
+@inlined
 def _combine(
     machine: Machine, commands: Commands, work: Work, states: Table, group: int, index: int, weight: float
 ) -> int:
@@ -170,7 +172,7 @@ def _combine(
     return DONE
 
 
-@bare_inner
+@inlined
 def _draft(
     machine: Machine, commands: Commands, work: Work, states: Table, rows: Rows, move: int, total: int
 ) -> int:
@@ -208,7 +210,7 @@ def _draft(
     return DONE
 
 
-@bare_inner
+@inlined
 def _merge(work: Work, states: Table, rows: Rows) -> int:
     """Number the outcomes' states and write the branches after the last kept row."""
     first = end = work.progress[BRANCHES]
@@ -242,7 +244,7 @@ def _merge(work: Work, states: Table, rows: Rows) -> int:
     return DONE
 
 
-@bare_inner
+@inlined
 def _recognise(work: Work, rows: Rows, known: Table) -> int:
     """The choice of this slot that equals the row just written, which is that row if it is new; or FULL."""
     choice, first = work.progress[CHOICES], work.progress[BRANCHES]
@@ -268,9 +270,10 @@ def explore(
     """Go on from `work.progress`, and say why it stopped. Only a model without holes stops at a fault."""
     progress, variables = work.progress, commands.variables
     is_sketch, last_move = len(machine.holes) > 0, len(commands.move_start) - 2
-    evaluations, loaded, total = 0, -1, -1  # `total` >= 0 while the guards' truth is known and needs no hole
-    while progress[STATE] < states.count[0]:
-        if evaluations > EVALUATIONS_PER_CALL:
+    evaluations, effort, loaded = 0, 0, -1
+    total = -1  # `total` >= 0 while the guards' truth is known and needs no hole
+    while progress[STATE] < states.filled[0]:
+        if evaluations + effort > EVALUATIONS_PER_CALL:
             return PAUSED
         if progress[SLOTS] == len(rows.slot):
             return SLOTS_FULL
@@ -318,6 +321,7 @@ def explore(
             rows.slot[slot, 0], rows.slot[slot, 2] = state, root
             rows.slot[slot, 1] = action + rank * len(commands.reward)
             progress[SLOTS] += 1
+        effort += (len(commands.guard) + progress[OUTCOMES]) >> 4
         progress[ALIVE] |= always
         progress[RANK] += 1
         if commands.is_chain or progress[RANK] >= most:

@@ -19,11 +19,11 @@ class Table(NamedTuple):
     reals: Array  # the same memory as floats
     start: Array
     buckets: Array  # a key's number plus one, or 0
-    count: Array  # one element
+    filled: Array  # one element: the number of keys
 
     @property
     def size(self) -> int:
-        return int(self.count[0])
+        return int(self.filled[0])
 
 
 def new_table(keys: int = 1024, words: int = 4096) -> Table:
@@ -39,7 +39,7 @@ def numbered(rows: Array) -> Table:
     table = new_table(max(1024, 1 << count.bit_length()), 4096 + rows.size)
     table.words[: rows.size] = rows.ravel()
     table.start[: count + 1] = np.arange(count + 1) * width
-    table.count[0] = count
+    table.filled[0] = count
     _refill(table)
     return table
 
@@ -74,7 +74,7 @@ def _first_bucket(table: Table, begin: int, end: int) -> int:
 
 @bare_kernel
 def _refill(table: Table) -> None:
-    for key in range(table.count[0]):
+    for key in range(table.filled[0]):
         bucket = _first_bucket(table, table.start[key], table.start[key + 1])
         while table.buckets[bucket]:
             bucket = (bucket + 1) & (len(table.buckets) - 1)
@@ -84,8 +84,8 @@ def _refill(table: Table) -> None:
 @bare_inner
 def reserve(table: Table, length: int) -> int:
     """Where to write a candidate of this length, or FULL."""
-    begin = table.start[table.count[0]]
-    if table.count[0] + 1 == len(table.start) or begin + length > len(table.words):
+    begin = table.start[table.filled[0]]
+    if table.filled[0] + 1 == len(table.start) or begin + length > len(table.words):
         return FULL
     return begin
 
@@ -93,7 +93,7 @@ def reserve(table: Table, length: int) -> int:
 @bare_inner
 def intern(table: Table, length: int) -> int:
     """The number of the candidate, which becomes a key if it is new."""
-    count, words = table.count[0], table.words
+    count, words = table.filled[0], table.words
     begin = table.start[count]
     bucket = _first_bucket(table, begin, begin + length)
     while table.buckets[bucket]:
@@ -108,5 +108,5 @@ def intern(table: Table, length: int) -> int:
         bucket = (bucket + 1) & (len(table.buckets) - 1)
     table.buckets[bucket] = count + 1
     table.start[count + 1] = begin + length
-    table.count[0] = count + 1
+    table.filled[0] = count + 1
     return count

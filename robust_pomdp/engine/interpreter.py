@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robust_pomdp.engine.interning import FULL, Table, intern, reserve
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel
+from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, inlined
 
 # An instruction is (operation, argument). These take a memory address as their right operand ...
 LOAD, STORE, ADD, SUBTRACT, MULTIPLY, DIVIDE, MODULO, POWER, LOGARITHM, MINIMUM, MAXIMUM = range(11)
@@ -22,8 +22,9 @@ COMPARE_OPTIONS = 25  # ends a subexpression of one hole, which begins at the ar
 WALK = 26  # follow the diagram whose root is in the accumulator; a switch in memory is [hole, children...]
 
 SIZE, FIRST_CHILD, CHOSEN, ALIKE = range(4)  # the columns of `Machine.holes`
+_UNSIGNED = 2**31 - 1  # spares the compiled code its test for negative indices
 _WINDOW = 62  # how many later options are compared with the chosen one: the bits of ALIKE
-_CANCELLATION = 2.0**-51  # a sum this much smaller than its operand is rounding error, as in 0.3 - 3 * 0.1
+_CANCELLATION = 2.0**-50  # a sum this much smaller than its operand is rounding error, as in 0.3 - 3 * 0.1
 
 AGAIN, _OPEN, NO_ROOM = 2**32, 2**32 + 1, 2**32 + 2  # beyond every reference to a leaf or a switch
 DONE, PAUSED, TOO_MANY_CASES, SWITCHES_FULL, KEYS_FULL = range(5)
@@ -95,7 +96,7 @@ def _run(machine: Machine, at: int) -> float:
     value = expected = 0.0
     hole, later, undefined = -1, 0, False  # while `later` > 0, that much later an option is being tried
     while True:
-        operation, argument = code[at, 0], np.uint32(code[at, 1])
+        operation, argument = code[at, 0], code[at, 1] & _UNSIGNED
         at += 1
         if operation == LOAD:
             value = memory[argument]
@@ -142,22 +143,22 @@ def _run(machine: Machine, at: int) -> float:
         elif operation == CEILING:
             value = np.ceil(value)
         elif operation == JUMP:
-            at = np.int64(argument)
+            at = argument
         elif operation == JUMP_IF:
             if value != 0:
-                at = np.int64(argument)
+                at = argument
         elif operation == JUMP_UNLESS:
             if value == 0:
-                at = np.int64(argument)
+                at = argument
         elif operation == RETURN:
             return value + 0.0  # -0.0 would be another key than 0.0
         elif operation == OPTION:
-            hole = np.int64(argument)
+            hole = argument
             value = float(_option(machine, hole) + later)
         elif operation == LOOKUP:
-            value = memory[np.int64(argument) + int(value)]
+            value = memory[argument + int(value)]
         elif operation == WALK:
-            value = _walk(machine, np.int64(argument), value)
+            value = _walk(machine, argument, value)
         elif hole >= 0:
             if not later:
                 expected = value
@@ -168,12 +169,12 @@ def _run(machine: Machine, at: int) -> float:
                 later += 1
                 while not untried & 1:
                     untried, later = untried >> 1, later + 1
-                at = np.int64(argument)
+                at = argument
             else:
                 value, hole, later = expected, -1, 0
 
 
-@bare_inner
+@inlined
 def evaluate(machine: Machine, expression: int) -> float:
     """The value under the current state and assignment; NaN where it is undefined."""
     return machine.memory[~expression] if expression < 0 else _run(machine, expression)

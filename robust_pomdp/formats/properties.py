@@ -23,15 +23,16 @@ _OPPOSITE: dict[str, Direction] = {"min": "max", "max": "min"}
 _SUPPORTED = "P takes F, U, G or X over conditions on states; R takes F, C<=k or Cdiscount=d"
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*[\s\S]*?\*/')
 _STRING = re.compile(r'"[^"\n]*"')
+_ASKING = r"(?:\{[^}]*\})?(?:min|max)*\s*(?:=\s*\?|[<>][^\[\]]*)\s*\["
 _UNSUPPORTED = {  # tried in order on a property that the grammar refuses, with its quotes emptied
     r"\b(filter|multi|quantile)\s*\(": "the operator {}",
     r"(<<)[^>]*>>": "the coalition operator {}",
-    r"\b(S|LRA)(?:min|max)*\s*(?:\]|=\s*\?|[<>]=?[^\[\]]*\[)": "the long-run operator {}",
+    rf"\b(S|LRA)(?:\s*\]|{_ASKING})": "the long-run operator {}",
     r"\[\s*(I)\s*=": "the instantaneous reward {}=",
     r"\[\s*(C)\s*\]": "the total reward {} without a step bound",
     r"\b([AE])\s*\[": "the path quantifier {}",
-    r"\b(T)(?:min|max)*\s*(?:=\s*\?|[<>]=?[^\[\]]*\[)": "the time operator {}",
-    r"\[[^\]]*\b([PR])(?:min|max)*\s*(?:\{[^}]*\})?(?:min|max)*\s*(?:=\s*\?|[<>]=?[^\[\]]*)\s*\[": "a nested {} operator",
+    rf"\b(T){_ASKING}": "the time operator {}",
+    rf"\[[^\]]*\b([PR]){_ASKING}": "a nested {} operator",
     r"\b([FGU])\s*(?:\[|\{|\^|=)": "{} with an interval or a reward as its bound",
     r"[\w\")]\s*\b([WR])\b\s*[\w\"(!<][^\[]*\]": "the operator {}",
     r"\[.*\b[FGXU]\b.*\b([FGXU])\b": "{} inside another path operator (LTL)",
@@ -89,7 +90,7 @@ def _constant_names(scope: StateScope) -> set[str]:
 
 def _given(scope: StateScope, constants: Mapping[str, Value]) -> dict[str, Expression]:
     """The given values that the model has not used up."""
-    kept = {name[1:]: text for name, text in scope.model.definitions.items() if name[0] == UNCLAIMED}
+    kept = {name[1:]: text for name, text in scope.model.definitions.items() if name[:1] == UNCLAIMED}
     given = {name: given_value(name, value) for name, value in {**kept, **constants}.items()}
     for name in given.keys() & (scope.inherited.keys() | {hole.name for hole in scope.holes}):
         if scope.term(Expression("name", text=name)).values != (Scope().value(given.pop(name), name),):
@@ -165,18 +166,17 @@ def _directions(
         return _OPPOSITE[words[-1]], words[-1]
     if words:
         return words[0], words[1] if len(words) > 1 else _OPPOSITE[words[0]]
-    if model.choice_count > model.state_count or scope.holes:
-        raise InputError(
-            f"say what the {'worst member' if model.is_chain else 'agent'} should do: write {operator}min=? or {operator}max=?"
-        )
-    rewards = (part for reward in model.rewards.values() for part in vars(reward).values() if part)
-    if model.row_sets or not all(
-        p.is_point for p in (model.probability, *(rewards if operator == "R" else ()))
-    ):
-        raise InputError(
-            f"the model has intervals, so its value is a range: write {operator}min=? or {operator}max=?"
-        )
-    return "max", "min"
+    rewards = [part for reward in model.rewards.values() for part in vars(reward).values() if part]
+    numbers = [model.probability, *(rewards if operator == "R" else ())]
+    if scope.holes:
+        cause = "the value depends on the member"
+    elif model.choice_count > model.state_count:
+        cause = "the value depends on the agent's choices"
+    elif model.row_sets or not all(part.is_point for part in numbers):
+        cause = "the value depends on nature's choices within the intervals"
+    else:
+        return "max", "min"
+    raise InputError(f"{cause}, so write {operator}min=? or {operator}max=?")
 
 
 def _reward_name(selector: Node | None, scope: StateScope) -> str:
@@ -210,7 +210,7 @@ def _probability_path(path: Node, scope: StateScope) -> dict[str, Any]:
     if path.data not in ("unary_path", "until_path"):
         raise InputError(f"the operator C adds up rewards, so it needs R; {_SUPPORTED}")
     *before, operator, bound, condition = path.children
-    steps = _steps(*bound.children, scope) if bound else None
+    steps = _steps(bound.children[0], bound.children[1], scope) if bound else None
     if operator == "X":
         if bound:
             raise InputError("the operator X takes no step bound")

@@ -37,7 +37,7 @@ class Cases:
         per_item = [math.prod(option_counts[:hole]) for hole in range(len(holes))]
         hole = np.repeat(holes, np.array(per_item, int) * items)
         owner = np.concatenate([holes[:0], *(np.arange(items).repeat(count) for count in per_item)])
-        references = np.concatenate((~np.arange(len(hole)), values.ravel()))
+        references = np.concatenate((~np.arange(len(hole)), values.ravel().astype(int)))
         start = starts(np.array(option_counts, int)[hole])
         return cls(references[:items], hole, owner, start, references[items:]).mapped(lambda leaf: leaf)
 

@@ -98,7 +98,8 @@ def _without_holes(model: Model, describe_state: Callable[[int], str]) -> Family
     keys = owner[choice].astype(np.int64) * len(model.actions) + model.choice_action[choice]
     choice = choice[np.argsort(keys, kind="stable")]
     slot_start, slot_action = starts(np.diff(model.choice_start) * ~stuck), model.choice_action[choice]
-    names, observation, offers = model.states, states, (slot_start, slot_action)
+    observation: Ints = states
+    names, offers = model.states, (slot_start, slot_action)
     if model.observations:
         names, source = model.observations.names, model.observations.source
         observation = np.zeros_like(states) if isinstance(source, Sensor) else source
@@ -203,7 +204,7 @@ def _first_equal_choice(model: Model, choice_state: Ints) -> Ints:
 
 
 def _with_choices(model: Model, choices: Ints, owner: Ints, state_count: int) -> Model:
-    """Only these choices, as those of the rising states `owner`. What is stored per state is left as it is."""
+    """Only these choices, as those of the rising states `owner`. Data per state is left as it is."""
     branch_start, branches = gather(model.branch_start, choices)
     sets = model.row_sets
     if isinstance(sets, Balls):
@@ -234,7 +235,7 @@ def _reachable(model: Model, sources: Ints) -> Mask:
 
 
 def breadth_first(start: Ints, target: Ints, sources: Ints) -> tuple[Ints, Ints]:
-    """The nodes that `sources` lead to, nearest first, and each node's predecessor (for a source, the count)."""
+    """The nodes that `sources` lead to, nearest first, and their predecessors (a source has the count)."""
     from scipy.sparse import csgraph, csr_array
 
     count = len(start) - 1

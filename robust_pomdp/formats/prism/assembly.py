@@ -106,10 +106,8 @@ def _state_reward(program: Program, name: str, states: Valuations) -> Intervals 
         return None
     cases, values = tabulate(list(dict.fromkeys(amount)), states.columns, states.count, ())
     reward = Intervals(values[cases.root, 0], values[cases.root, -1])
-    for state in np.flatnonzero(
-        ~(np.isfinite(values).all(axis=1)[cases.root] & (reward.lower <= reward.upper))
-    )[:1]:
-        raise bad_reward(
-            program, name, f"state {states.describe(state)}", reward.lower[state], reward.upper[state]
-        )
+    is_valid = np.isfinite(reward.lower) & np.isfinite(reward.upper) & (reward.lower <= reward.upper)
+    if not is_valid.all():
+        at = int(is_valid.argmin())
+        raise bad_reward(program, name, f"state {states.describe(at)}", reward.lower[at], reward.upper[at])
     return reward

@@ -174,6 +174,11 @@ def diagrams(roots: Ints, switches: Table) -> Cases:
     return Cases(roots.astype(np.int32), hole, owner, starts(np.diff(start) - 2), child.astype(np.int32))
 
 
+def more_switches(switches: Table) -> Table:
+    limits.require(switches.start[switches.size], limits.HOLE_BRANCHES, "case distinctions on holes")
+    return grown(switches)
+
+
 def too_many_cases(machine: vm.Machine, holes: Sequence[Hole], what: str) -> InputError:
     names = ", ".join(holes[hole].name for hole in machine.trail[1 : 1 + machine.trail[0]])
     return InputError(
@@ -201,7 +206,7 @@ def tabulate(
         if status == vm.TOO_MANY_CASES:
             raise too_many_cases(machine, holes, "an expression")
         tuples = grown(tuples) if status == vm.KEYS_FULL else tuples
-        switches = grown(switches) if status == vm.SWITCHES_FULL else switches
+        switches = more_switches(switches) if status == vm.SWITCHES_FULL else switches
         vm.unassign(machine)
     table = tuples.reals[: tuples.size * len(wanted)].reshape(tuples.size, len(wanted))
     return diagrams(roots, switches), table

@@ -17,7 +17,7 @@ Process: TypeAlias = dict[str, list[tuple[tuple[str, str], ...]]]
 
 def compose(alphabets: Mapping[str, Iterable[str]], systems: list[Node]) -> Process:
     """The whole model's process, given each module's actions. Unlabelled commands have the action ""."""
-    unused = {
+    unused: dict[str, Process] = {
         module: {action: [((module, action),)] for action in actions} for module, actions in alphabets.items()
     }
     if not systems:

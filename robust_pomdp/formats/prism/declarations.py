@@ -19,16 +19,9 @@ from robust_pomdp.formats.prism.scope import (
 from robust_pomdp.formats.prism.syntax import Expression, Node, at_line
 from robust_pomdp.formats.prism.terms import Exact, Kind
 from robust_pomdp.model import limits
-from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Hole
 from robust_pomdp.model.valuations import Value
-
-_TYPES = {
-    **dict.fromkeys(("dtmc", "idtmc", "probabilistic"), "dtmc"),
-    **dict.fromkeys(("mdp", "imdp", "nondeterministic"), "mdp"),
-    **dict.fromkeys(("pomdp", "ipomdp"), "pomdp"),
-}
-OTHER_TYPES = ("ctmc", "stochastic", "ctmdp", "ma", "pta", "popta", "lts", "smg", "csg", "stpg", "tptg")
 
 
 @dataclass(frozen=True)
@@ -63,24 +56,17 @@ def declarations(tree: Node, constants: Mapping[str, Value]) -> Declarations:
     return Declarations(model_type, nodes, scope, tuple(holes))
 
 
-def other_type(name: str) -> InputError:
-    return InputError(f"{name} models are not supported; the model type must be dtmc, mdp or pomdp")
-
-
 def _model_type(nodes: Mapping[str, list[Node]]) -> str:
-    observed, found = nodes["observables"] or nodes["observable"], None
-    for word in (node.children[0] for node in nodes["model_type"]):
-        with at_line(word.line):
-            if word.lower() in OTHER_TYPES:
-                raise other_type(word)
-            if word.lower() not in _TYPES:
-                raise unknown("model type", word, ("dtmc", "mdp", "pomdp"))
-            if found:
-                raise InputError("the model type is given twice")
-            found = _TYPES[word.lower()]
-            if observed and found != "pomdp":
-                raise InputError(f"the model has observables, so its type must be pomdp, not {word}")
-    return found or ("pomdp" if observed else "mdp")
+    observed = nodes["observables"] or nodes["observable"]
+    words = [node.children[0] for node in nodes["model_type"]]
+    if not words:
+        return "pomdp" if observed else "mdp"
+    with at_line(words[-1].line):
+        if len(words) > 1:
+            raise InputError("the model type is given twice")
+        if observed and words[0] != "pomdp":
+            raise InputError(f"the model has observables, so its type must be pomdp, not {words[0]}")
+    return str(words[0])
 
 
 def _hole(node: Node, scope: Scope, index: int) -> list[Hole]:

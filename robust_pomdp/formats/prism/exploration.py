@@ -11,7 +11,7 @@ from robust_pomdp.engine import interpreter as vm
 from robust_pomdp.engine.interning import Table, enlarged, grown, new_table, numbered
 from robust_pomdp.engine.jit import Array
 from robust_pomdp.formats.prism import terms
-from robust_pomdp.formats.prism.bytecode import Assembler, diagrams, too_many_cases
+from robust_pomdp.formats.prism.bytecode import Assembler, diagrams, more_switches, too_many_cases
 from robust_pomdp.formats.prism.program import Amount, Command, Group, Program, Update, total
 from robust_pomdp.formats.prism.syntax import LocatedError
 from robust_pomdp.formats.prism.terms import apply, joined
@@ -184,7 +184,7 @@ class _Explorer:
         elif status == kernel.ROWS_FULL:
             self.known = grown(self.known)
         elif status == vm.SWITCHES_FULL:
-            self.switches = grown(self.switches)
+            self.switches = more_switches(self.switches)
         elif status == kernel.OUTCOMES_FULL:
             limits.require(len(self.work.outcome_state), limits.ROW_OUTCOMES, "outcomes of one choice")
             state, chance = enlarged(self.work.outcome_state), enlarged(self.work.outcome_chance)
@@ -212,7 +212,7 @@ class _Explorer:
             return too_many_cases(self.machine, self.program.holes, f"a choice of {state}")
         if status == kernel.TOO_MANY_CHOICES:
             return InputError(f"{state} enables more than {limits.STATE_CHOICES:,} choices of one action")
-        source, first, second = int(self.work.fault[0]), *self.work.fault[1:].tolist()
+        source, (first, second) = int(self.work.fault[0]), self.work.fault[1:].tolist()
         if status == kernel.BAD_REWARD:
             return bad_reward(self.program, list(self.earned)[source], state, first, second)
         command = self.sources[source]

@@ -1,21 +1,17 @@
 """Reading a PRISM file or a PAYNT sketch."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from robust_pomdp.formats.files import blaming, read_text
 from robust_pomdp.formats.prism.assembly import plain_model
-from robust_pomdp.formats.prism.declarations import OTHER_TYPES, other_type
 from robust_pomdp.formats.prism.program import resolve
 from robust_pomdp.formats.prism.sketch import sketch_family
-from robust_pomdp.formats.prism.syntax import ParseError, parse
+from robust_pomdp.formats.prism.syntax import parse
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.valuations import Value
-
-_OTHER_TYPE = re.compile(rf"^[ \t]*({'|'.join(OTHER_TYPES)})[ \t]*(//.*)?$", re.MULTILINE)
 
 
 def read_prism(path: Path, constants: Mapping[str, Value]) -> Model | Family:
@@ -35,12 +31,7 @@ def read_prism(path: Path, constants: Mapping[str, Value]) -> Model | Family:
 
 def parse_prism(text: str, constants: Mapping[str, Value]) -> Model | Family:
     """The model or family that PRISM text describes."""
-    try:
-        tree = parse(text, "model")
-    except ParseError:
-        if declared := _OTHER_TYPE.search(text):  # such models have syntax of their own
-            raise other_type(declared[1]) from None
-        raise
+    tree = parse(text, "model")
     program = resolve(tree, constants)
     if not program.holes:
         return plain_model(program)

@@ -92,6 +92,8 @@ class Scope:
         *words, name, expression = node.children
         with at_line(name.line):
             kind = declared_kind(words[1:], f"constant {name}")
+            if name in self.unclaimed and not words:
+                raise InputError(f"{name} is a formula, not a constant, so it cannot be given a value")
             if words:
                 expression = self.unclaimed.pop(name, expression)
             self.define(str(name), Definition(expression, name.line, bool(words), kind))
@@ -149,6 +151,8 @@ class Scope:
 
     def _undeclared(self, name: str) -> Term:
         names = self.names()
+        if (other := name.strip('"') if name.startswith('"') else f'"{name}"') in names:
+            raise InputError(f"unknown name {name}; did you mean {other}? Labels, and only they, are quoted")
         if name.startswith('"'):
             raise unknown("label", name.strip('"'), {n.strip('"') for n in names if n.startswith('"')})
         raise unknown("name", name, {known for known in names if not known.startswith('"')})

@@ -1,4 +1,4 @@
-"""The family of a program with holes. A fault counts only if some member really reaches it."""
+"""The family of a program with holes. A fault binding only if some member really reaches it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -37,7 +37,7 @@ class _Sketch:
         self.program, self.holes, self.build_member = program, program.holes, build_member
         self.initial, values, in_range = initial_values(program)
         for row in np.flatnonzero(~in_range.all(axis=1)):
-            self._refuse(any_member(self.initial, row, self.holes))
+            self._refuse(any_member(self.initial, int(row), self.holes))
         self.found = found = explore(program, values)
         self.states, self.search = found.states, Search(found, self.initial, self.holes)
         self.actions, place = action_table(program, found)
@@ -125,7 +125,7 @@ class _Sketch:
         if is_defined.all():
             return cases, values
         for row in np.flatnonzero(~is_defined):
-            if witness := self._witness(cases, row, cases.leaves()):
+            if witness := self._witness(cases, int(row), cases.leaves()):
                 self._refuse(witness.member)
         place = (np.cumsum(is_defined) - 1).clip(0)
         return cases.mapped(lambda row: place[row]), values[is_defined]
@@ -170,22 +170,22 @@ class _Sketch:
         cases, shown, offered = self._situations(observation)
         first, same = distinct_rows(np.column_stack((shown, distinct_rows(offered)[1])))
         cases, shown, offered = cases.mapped(same.take), shown[first], offered[first]
-        counts = offered.any(axis=1)
-        disputed = np.flatnonzero(counts & (np.bincount(shown, counts)[shown] > 1))
+        binding = offered.sum(axis=1) > 0
+        disputed = np.flatnonzero(binding & (np.bincount(shown, binding)[shown] > 1))
         leaves, witnesses, witnessed = cases.leaves(), {}, set()
-        counts[disputed] = False
+        binding[disputed] = False
         for situation in disputed[np.argsort(shown[disputed], kind="stable")].tolist():
             if witness := self._witness(cases, situation, leaves):
-                counts[situation], witnesses[situation] = True, witness
+                binding[situation], witnesses[situation] = True, witness
                 if shown[situation] in witnessed:
                     break
                 witnessed.add(shown[situation])
 
         def where(situation: int) -> str:
-            witness = witnesses[situation]
-            return f"state {self.states.describe(witness.state)} of member {describe(self._name(witness.member))}"
+            state, member = witnesses[situation]
+            return f"state {self.states.describe(state)} of member {describe(self._name(member))}"
 
         start, action = starts(offered.sum(axis=1)), np.nonzero(offered)[1].astype(np.int32)
         return offered_actions(
-            start, action, (np.flatnonzero(counts), shown[counts]), names, self.actions, where
+            start, action, (np.flatnonzero(binding), shown[binding]), names, self.actions, where
         )

@@ -33,9 +33,10 @@ class StateScope(Scope):
         for name, column in model.states.columns.items():
             if name not in self.texts:
                 self._add(name, column, _KINDS[column.dtype.kind])
-        for name, truth in {**model.labels, **(self.family.labels if self.family else {})}.items():
-            self._add(f'"{name}"', truth, "bool")
-        self.inherited = {name: text for name, text in model.definitions.items() if name[0] != UNCLAIMED}
+        for labels in (model.labels, self.family.labels if self.family else {}):
+            for name in labels:
+                self._add(f'"{name}"', labels[name], "bool")
+        self.inherited = {name: text for name, text in model.definitions.items() if name[:1] != UNCLAIMED}
 
     def truth(self, expression: Expression) -> Cases:
         """Whether the formula holds, per state."""
@@ -65,7 +66,7 @@ class StateScope(Scope):
     def _add_hole(self, index: int, hole: Hole) -> None:
         kinds = {np.asarray(option).dtype.kind for option in hole.options}
         if kinds <= _KINDS.keys() and ("f" not in kinds or np.isfinite(hole.options).all()):
-            kind = "double" if "f" in kinds else "bool" if kinds == {"b"} else "int"
+            kind: Kind = "double" if "f" in kinds else "bool" if kinds == {"b"} else "int"
             values = [Fraction(str(option)) if kind == "double" else int(option) for option in hole.options]
             self.known[hole.name] = terms.table(kind, ((index, len(values)),), values)
 

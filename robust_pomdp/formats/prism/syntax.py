@@ -4,17 +4,23 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 from lark import Lark, Token, Transformer, Tree, UnexpectedInput, UnexpectedToken
 
 from robust_pomdp.model import limits
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, unknown
 
-Node: TypeAlias = Tree[Any]
-
-_LEVELS = ("=>", "<=>", "|", "&", "!", "= !=", "< <= > >=", "+ -", "* /", "^")
+_MODEL_TYPES = {
+    **dict.fromkeys(("dtmc", "idtmc", "probabilistic"), "dtmc"),
+    **dict.fromkeys(("mdp", "imdp", "nondeterministic"), "mdp"),
+    **dict.fromkeys(("pomdp", "ipomdp"), "pomdp"),
+}
+_OTHER_TYPES = ("ctmc", "stochastic", "ctmdp", "ma", "pta", "popta", "lts", "smg", "csg", "stpg", "tptg")
+_KEYWORDS = ("const", "formula", "label", "hole", "global", "module", "rewards", "observable", "observables")
+_LEVELS = ("=>", "<=>", "|", "&", "!", "= !=", "< <= > >=", "+ -", "* / %", "^")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 _WORD = re.compile(r'"[^"\n]*"|\w+|\S')
 _TERMINALS = {
@@ -25,6 +31,13 @@ _TERMINALS = {
     "ASK": '"=?"',
     "UNTIL": '"U"',
 }
+
+
+class Node(Protocol):
+    """A lark tree, whose children are whatever its rule in the grammar says."""
+
+    data: str
+    children: list[Any]
 
 
 class Expression(NamedTuple):
@@ -113,8 +126,15 @@ def _explained(error: UnexpectedInput, text: str) -> ParseError:
 
 @cache
 def _parser() -> Lark:
-    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", start=["model", "properties", "expression"], transformer=_Nesting())
+    """The tables are kept where Python keeps this package's bytecode, which is trusted as much."""
+    grammar = Path(__file__).with_name("grammar.lark")
+    return Lark(
+        grammar.read_text(encoding="utf-8"),
+        parser="lalr",
+        start=["model", "properties", "expression"],
+        transformer=_Nesting(),
+        cache=str(Path(cache_from_source(str(grammar))).with_suffix(".tables")),
+    )
 
 
 def _node(operator: str, *operands: Expression) -> Expression:
@@ -133,7 +153,7 @@ def _atom(item: Token | Expression) -> Expression:
 
 def _flat(items: list[Any]) -> list[Any]:
     """Operands and the operators between them, with "!" set free, since it binds loosely."""
-    flat = []
+    flat: list[Any] = []
     for index, item in enumerate(items):
         while isinstance(item, list):
             flat.append("!")
@@ -162,6 +182,15 @@ def _climb(pending: list[Any], level: int, depth: int = 0) -> Expression:
 
 
 class _Nesting(Transformer[Token, Any]):
+    def model_type(self, items: list[Token]) -> Node:
+        """Refused at once, because other types of model go on in a syntax of their own."""
+        word = items[0]
+        if word.lower() in _OTHER_TYPES:
+            raise LocatedError(word.line, f"{word} models are not supported, only dtmc, mdp and pomdp")
+        if word.lower() not in _MODEL_TYPES:
+            raise LocatedError(word.line, unknown("keyword", word[:40], {*_MODEL_TYPES.values(), *_KEYWORDS}))
+        return Tree("model_type", [word.update(value=_MODEL_TYPES[word.lower()])])
+
     def chain(self, items: list[Any]) -> Expression:
         return _climb(_flat(items), 0)
 

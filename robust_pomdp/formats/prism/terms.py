@@ -154,7 +154,7 @@ def _result_kind(operator: str, operands: Sequence[Term]) -> Kind:
 
 def apply(operator: str, *operands: Term) -> Term:
     """The operator's result, checked and simplified."""
-    operator = "pow" if operator == "^" else operator
+    operator = {"^": "pow", "%": "mod"}.get(operator, operator)
     kind = _result_kind(operator, operands)
     if all(operand.values for operand in operands) and (folded := _folded(operator, kind, operands)):
         return folded
@@ -168,8 +168,8 @@ def apply(operator: str, *operands: Term) -> Term:
         operands = tuple(operand for operand in operands if not operand.is_constant)
     elif operator == "?":
         operands = _possible_cases(operands)
-    elif operator == "+" and 1 < len(known := [o for o in operands if o.is_constant]) < len(operands):
-        operands = (*(operand for operand in operands if not operand.is_constant), apply("+", *known))
+    elif operator == "+" and len(operands) > 2:
+        operands = _exact_part_last(operands)
     if len(operands) == 1 and operator in ("&", "|", "?"):
         return converted(operands[0], kind, "the result")
     return _unfolded("=" if operator == "<=>" else operator, kind, operands)
@@ -179,6 +179,12 @@ def joined(operator: Literal["&", "|", "+"], terms: Iterable[Term]) -> Term:
     """The conjunction, disjunction or sum of any number of terms."""
     operands = list(terms) or [{"&": TRUE, "|": FALSE, "+": ZERO}[operator]]
     return apply(operator, *operands) if len(operands) > 1 else operands[0]
+
+
+def _exact_part_last(summands: tuple[Term, ...]) -> tuple[Term, ...]:
+    """Summed in this order, the interpreter sees when 1 - p - q cancels."""
+    exact, others = [s for s in summands if s.values], [s for s in summands if not s.values]
+    return (*others, joined("+", exact)) if exact and others else summands
 
 
 def _possible_cases(operands: tuple[Term, ...]) -> tuple[Term, ...]:

@@ -1,8 +1,7 @@
 """Does any one member really reach this? A path of the quotient may mix the rows of several members."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,10 +18,9 @@ Step: TypeAlias = tuple[Cases, int, int]  # an item must take a value
 _REMEMBERED_NODES = 20_000_000
 
 
-@dataclass(frozen=True)
-class Witness:
-    member: Ints
+class Witness(NamedTuple):
     state: int
+    member: Ints
 
 
 class Search:
@@ -51,7 +49,7 @@ class Search:
                     break
                 narrow = narrower
             else:
-                return Witness(_first_member(narrow), int(states[at]))
+                return Witness(int(states[at]), _first_member(narrow))
         return None
 
     def _tree(self, box: Box) -> tuple[Ints, Ints]:

@@ -1,0 +1,194 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from prism_oracles import assert_reduced, members
+
+from robust_pomdp.formats.prism.reader import parse_prism
+from robust_pomdp.formats.properties import read_objectives, refuse_unused_constants
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.objective import Threshold
+from robust_pomdp.model.valuations import Valuations
+
+LADDER = """
+const int N = 3; const double third = 1/3;
+formula top = x=N;
+module m x : [0..N]; [up] !top -> [0.5,0.6] : (x'=x+1) + [0.4,0.5] : true; [rest] !top -> true; endmodule
+label "odd" = mod(x,2)=1;
+rewards "time" true : 1; endrewards rewards "effort" [up] true : 2; endrewards
+"""
+
+
+@pytest.fixture(scope="module")
+def ladder():
+    return parse_prism(LADDER, {})
+
+
+def one(model, text, **constants):
+    (objective,) = read_objectives(model, text, constants)
+    return objective
+
+
+def where(cases):
+    return cases and np.flatnonzero(cases.mask).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Pmax=? [ F top ]", ("reach", [3], None, None, None)),
+        ('Pmax=?[!"odd"U<=2*N x>=2]', ("reach", [2, 3], [0, 2], 6, None)),
+        ("Pmax=? [ F<4 (x=1) | x*third=1 ]", ("reach", [1, 3], None, 3, None)),
+        ("Pmax=? [ F<=N (x=1) ]", ("reach", [1], None, 3, None)),
+        ('Pmin = ? [ G<=0 !"deadlock" ]', ("stay", None, [0, 1, 2], 0, None)),
+        ('Pmin=? [ X "init" ];', ("next", [0], None, None, None)),
+        ('Rmin=? [ F "odd" & top ]', ("reward", [3], None, None, "time")),
+        ('R{"effort"}max=? [ C<=N+1 ]', ("cumulative", None, None, 4, "effort")),
+        ("R{2}min=? [ Cdiscount=0.95 ]", ("discounted", None, None, None, "effort")),
+    ],
+)
+def test_objectives(ladder, text, expected):
+    o = one(ladder, text)
+    assert (o.kind, where(o.target), where(o.safe), o.steps, o.reward) == expected
+    assert o.discount == (0.95 if o.kind == "discounted" else 1)
+    assert o.text == text.rstrip(";")
+
+
+@pytest.mark.parametrize(
+    ("head", "mdp", "chain"),
+    [
+        ("Pmax=?", "max min", "min max"),
+        ("Rmin=?", "min max", "max min"),
+        ("Pmaxmax=?", "max max", "min max"),
+        ('R{"time"}minmin=?', "min min", "max min"),
+        ("Pminmax=?", "min max", "min max"),
+        ("P>=0.5", "min min", "min min"),
+        ("R<7", "max max", "max max"),
+    ],
+)
+def test_directions(ladder, head, mdp, chain):
+    for model, expected in ((ladder, mdp), (parse_prism("dtmc" + LADDER, {}), chain)):
+        objective = one(model, f"{head} [ F top ]")
+        assert f"{objective.agent} {objective.nature}" == expected
+
+
+def test_a_point_chain_needs_no_direction():
+    chain = parse_prism("dtmc module m x : bool; [] true -> (x'=true); endmodule", {})
+    assert where(one(chain, "P=? [ F x ]").target) == [1]
+
+
+def test_a_file_with_names_constants_labels_and_comments(ladder, tmp_path):
+    path = tmp_path / "ladder.props"
+    path.write_bytes(
+        b'\xef\xbb\xbf// caf\xc3\xa9\r\n"quick": Pmax=? [ F<=k // soon\r\n "high" ]\r\n'
+        b"const int k; const double level = 1/4;\r\n"
+        b'label "high" = near | top; formula near = x=N-1;\r\nP>level [ F "high" ];;'
+    )
+    for source in (path, str(path)):
+        quick, likely = read_objectives(ladder, source, {"k": "5"})
+        assert (quick.name, quick.text, quick.steps, where(quick.target)) == (
+            "quick",
+            'Pmax=? [ F<=k "high" ]',
+            5,
+            [2, 3],
+        )
+        assert likely.threshold == Threshold(">", 0.25)
+    with pytest.raises(InputError, match=r"ladder\.props: line 4: the constant k has no value"):
+        read_objectives(ladder, path)
+
+
+def test_constants_given_at_loading_reach_the_properties_and_typos_are_refused():
+    model = parse_prism(LADDER, {"k": 2, "N": 4})
+    assert one(model, "Pmax=? [ F<=k top ]").steps == 2
+    assert one(model, "const int k; Pmax=? [ F<=k+N top ]", k=2, N="4").steps == 6
+    with pytest.raises(InputError, match="belongs to the model"):
+        one(model, "Pmax=? [ F<=k top ]", N=5)
+    mistyped = parse_prism(LADDER, {"thrid": 0.3})
+    for check in (lambda: one(mistyped, "Pmax=? [ F top ]"), lambda: refuse_unused_constants(mistyped)):
+        with pytest.raises(InputError, match='unknown constant "thrid"; did you mean "third"'):
+            check()
+    with pytest.raises(InputError, match='unknown constant "x"'):
+        one(model, "Pmax=? [ F<=k x=1 ]", x=2)
+
+
+def test_states_named_by_text_or_number(ladder):
+    named = replace(
+        ladder, states=Valuations.named("state", ["low", "odd", "très haut", "7"]), definitions={}
+    )
+    for formula, expected in [
+        ('state="odd"', [1]),
+        ('"odd"', [1, 3]),
+        ('"très haut" | state=low', [0, 2]),
+        ("state!=7", [0, 1, 2]),
+    ]:
+        assert where(one(named, f"Pmax=? [ F {formula} ]").target) == expected
+    assert where(one(ladder, 'Pmax=? [ F "2" ]').target) == [2]
+    for formula in ('state="lwo"', '"lwo"'):
+        with pytest.raises(InputError, match='did you mean "low"'):
+            one(named, f"Pmax=? [ F {formula} ]")
+
+
+def test_conditions_that_depend_on_holes():
+    family = parse_prism(
+        'hole int a in {0..3}; hole int b in {0..2}; const int c = a+b; label "far" = x>=c; label "at" = x=b;'
+        "module m x : [0..4] init min(a,1); [] x<a+1 -> (x'=x+1); endmodule",
+        {},
+    )
+    objective = one(family, 'Pmax=? [ "init" | x<b_MAX-b U "far" & !"at" | "deadlock" & b=1 ]')
+    x = family.quotient.states.columns["x"]
+    for member in members(family):
+        a, b = member
+        assert (objective.safe.resolve(member) == ((x == min(a, 1)) | (x < 2 - b))).all()
+        assert (objective.target.resolve(member) == ((x >= a + b) & (x != b) | (x > a) & (b == 1))).all()
+    assert_reduced(objective.target)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('S=? [ "odd" ]', "long-run operator S"),
+        ('R{"time"}min=? [ S ]', "long-run operator S"),
+        ('LRAmax=? [ "odd" ]', "long-run operator LRA"),
+        ("Rmax=? [ I=3 ]", "instantaneous reward I="),
+        ("Rmax=? [ C ]", "total reward C"),
+        ('filter(max, Pmax=? [ F top ], "init")', "operator filter"),
+        ("multi(Pmax=? [ F top ], P>0.1 [ F x=1 ])", "operator multi"),
+        ('Pmax=? [ G F "odd" ]', "F inside another path operator (LTL)"),
+        ("Pmax=? [ F G (x=1) ]", "G inside another path operator (LTL)"),
+        ("Pmax=? [ x=0 U x=1 U x=2 ]", "U inside another path operator (LTL)"),
+        ("Pmax=? [ !(F top) ]", "F inside a formula (LTL)"),
+        ("Pmax=? [ x=0 W top ]", "operator W"),
+        ("Pmax=? [ x=0 R top ]", "operator R"),
+        ("Pmax=? [ F P>0.5 [ X top ] ]", "nested P operator"),
+        ("Pmax=? [ F[1,2] top ]", "F with an interval"),
+        ('Pmax=? [ F{"time"}<=3 top ]', "F with an interval or a reward"),
+        ("Pmax=? [ F>=2 top ]", 'step bound ">="'),
+        ("E [ F top ]", "path quantifier E"),
+        ("Tmin=? [ F top ]", "time operator T"),
+        ("1 - Pmax=? [ F top ]", 'combining properties with "-"'),
+        ("Rmax=? [ G top ]", "G is not supported under R"),
+        ("Rmax=? [ F<=2 top ]", "F with a bound is not supported under R"),
+        ("Pmax=? [ C<=2 ]", "needs R"),
+        ("P=? [ F top ]", "write Pmin=? or Pmax=?"),
+        ("P>=1.5 [ F top ]", "is no probability"),
+        ("Pmax=? [ F<0 top ]", "at least 0 steps"),
+        ("Pmax=? [ F<=1.5 top ]", "must be an integer"),
+        ("Pmax=? [ F<=x top ]", "must be constant"),
+        ("Rmax=? [ Cdiscount=1 ]", "below 1"),
+        ('R{"tiem"}max=? [ F top ]', 'did you mean "time"'),
+        ("R{3}max=? [ F top ]", "there is no reward 3"),
+        ('Pmax=? [ F "od" ]', 'unknown label "od"; did you mean "odd"'),
+        ("Pmax=? [ F odd ]", 'did you mean "odd"'),
+        ("Pmax=? [ F x ]", "must be true or false"),
+        ("Pmax=? [ F top", 'unexpected end of the text at column 15; expected "]"'),
+        ("const int N = 1; Pmax=? [ F top ]", "already declared by the model"),
+        ("missing.props", "missing.props: No such file"),
+        ("// only=a comment", "there is no property"),
+        (None, "brings no property"),
+    ],
+)
+def test_refusals_name_the_cause_in_one_line(ladder, text, message):
+    with pytest.raises(InputError, match=re.escape(message)) as refusal:
+        read_objectives(ladder, text)
+    assert "\n" not in str(refusal.value)
