@@ -1,5 +1,6 @@
 """Columns of text with their places in a file, so that every complaint about a cell names its line."""
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import polars as pl
 from robust_pomdp.model.arrays import Floats, Ints, Mask
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Intervals
+from robust_pomdp.model.normal_form import distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,19 +100,22 @@ class Cells:
     def codes(self, *columns: str, default: str | None = None) -> tuple[list[str], list[Ints]]:
         """The names in these columns, in order of appearance column by column, and each cell's number."""
         texts = [self.text(c) if default is None else self.frame[c].fill_null(default) for c in columns]
-        coded_kinds = (text.dtype for text in texts if text.dtype == pl.Categorical)
+        coded_kinds = (text.dtype for text in texts if isinstance(text.dtype, pl.Categorical))
         kind = next(coded_kinds, pl.Categorical(pl.Categories.random()))
         coded = [text if text.dtype == kind else text.cast(kind) for text in texts]
         arbitrary = [column.to_physical().to_numpy() for column in coded]
         place = np.full(max(int(numbers.max(initial=0)) for numbers in arbitrary) + 1, -1, np.int32)
         names: list[str] = []
         for column, numbers in zip(coded, arbitrary, strict=True):
-            first = np.full(len(place), len(self), np.uint32)
-            np.minimum.at(first, numbers, np.arange(len(self), dtype=np.uint32))
-            new = np.sort(first[(first < len(self)) & (place < 0)])
+            first = column.arg_unique().to_numpy()
+            new = first[place[numbers[first]] < 0]
             place[numbers[new]] = len(names) + np.arange(len(new))
             names += column.gather(new).cast(pl.String).to_list()
-        return names, [place[numbers] for numbers in arbitrary]
+        composed, merged = distinct(
+            [unicodedata.normalize("NFC", name) for name in names]
+        )  # é has two spellings
+        place[place >= 0] = merged[place[place >= 0]]
+        return list(composed), [place[numbers] for numbers in arbitrary]
 
 
 def _spoken(column: str) -> str:

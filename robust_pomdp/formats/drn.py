@@ -69,9 +69,10 @@ def _header(lines: Lines) -> dict[str, list[str]]:
 
 def _reward_names(lines: Lines, section: list[str]) -> list[str]:
     """Storm follows each name with a space, so an unnamed reward shows only in the untrimmed line."""
-    if not section:
-        return []
-    number = lines.frame.filter(section[0] == TEXT)["number"][0]
+    below = lines.where(TEXT.shift(1).str.to_lowercase() == "@reward_models").where(TEXT.is_in(section))
+    if not len(below):
+        return " ".join(section).split()
+    number = below.frame["number"][0]
     with lines.path.open(encoding="utf-8-sig") as file:
         return next(islice(file, number - 1, None)).rstrip("\n").removesuffix(" ").split(" ")
 

@@ -193,7 +193,8 @@ def _cells(
             mark for block in blocks for mark in " \t\xa0\"'" if ord(mark) in block
         }  # most need no cleaning
         file.seek(0)
-        is_loose = re.search(rb'[,;\t|] +"|\r[^\n]', file.read(1 << 16))
+        unquoted = re.sub(rb'"[^"]*("|\Z)', b'"', file.read(1 << 16))
+    is_loose = re.search(rb'[,;\t|] +"|\r[^\n]', unquoted)
     with path.open("rb") as file:
         if not is_loose:
             try:

@@ -49,7 +49,9 @@ _LABEL = r"[^\s,;|]+"
 
 
 def read_transitions(path: Path) -> Model:
-    table = read_table(path, _REQUIRED, _OPTIONAL, other=_reward_column)
+    table = read_table(
+        path, _REQUIRED, _OPTIONAL, other=_reward_column, repeating=("state", "action", "next_state")
+    )
     with blaming(path):
         if not len(table):
             raise InputError("there are no rows below the header")
@@ -76,6 +78,7 @@ def _model(table: Table, is_chain: bool) -> Model:
     table = table.with_columns(pl.coalesce("next_state", "state"))
     names, (state, successor) = table.codes("state", "next_state")
     count, source = len(names), state[moves]
+    _refuse_strays(table, names, state, successor, moves)
     actions, (action,) = (
         rows.codes("action", default="") if "action" in rows else ([""], [np.zeros_like(source)])
     )
@@ -117,6 +120,18 @@ def _model(table: Table, is_chain: bool) -> Model:
     )
 
 
+def _refuse_strays(table: Cells, names: list[str], state: Ints, successor: Ints, moves: Mask) -> None:
+    """A mistyped name makes a new state, and no sum would give that away."""
+    is_used = np.zeros(len(names), bool)
+    is_used[state[moves]] = is_used[successor[moves]] = True
+    table.refuse(pl.Series(~is_used[state]), "state", "occurs in no transition")
+    listed = int(state.max()) + 1  # the others occur only as next states
+    spellings = {name.casefold(): name for name in names[:listed]}
+    for number, name in enumerate(names[listed:], listed):
+        if other := spellings.get(name.casefold()):
+            table.refuse(pl.Series(successor == number), "next_state", f'has no row; did you mean "{other}"?')
+
+
 def _bounds(rows: Cells, columns: list[str], default: str | None = None) -> Intervals:
     """Each row gives both bounds, or else one number or `[lower, upper]`."""
     exact, lower, upper = columns
@@ -147,7 +162,7 @@ def _per_state(table: Cells, state: Ints, count: int, columns: list[str]) -> Cel
             table.frame[column] != fact.gather(state), column, "differs from an earlier row of this state"
         )
         facts.append(fact)
-    return replace(table, frame=pl.DataFrame(facts), line=lambda number: table.line(row_of[number]))
+    return replace(table, frame=pl.DataFrame(facts), line=lambda number: table.line(int(row_of[number])))
 
 
 def _start(table: Cells, state: Ints, count: int) -> Floats:

@@ -79,7 +79,7 @@ class ConvexSets:
     constraints: Callable[[Any, int], list[Any]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """An interval chain, MDP or POMDP; a point model has intervals of zero width.
 
@@ -105,6 +105,12 @@ class Model:
     definitions: Mapping[str, str] = field(default_factory=dict)  # constants and formulas, as PRISM text
     properties: str = ""  # what to solve when the user names no property, as a PRISM property file
     notes: Mapping[str, Any] = field(default_factory=dict)  # JSON that UMB keeps, such as assumptions
+
+    def __repr__(self) -> str:
+        sizes = (
+            f"{self.state_count:,} states, {self.choice_count:,} choices, {self.branch_count:,} transitions"
+        )
+        return f"<{type(self).__name__}: {sizes}>"
 
     @property
     def state_count(self) -> int:

@@ -35,6 +35,10 @@ def validated(model: Model, *, slack: float = SLACK, quotient: bool = False) -> 
     A family's `quotient` keeps its choices as they are numbered and named.
     """
     model = _with_layout(model)
+    if model.is_chain and not quotient and (several := np.diff(model.choice_start) > 1).any():
+        raise InputError(
+            f"state {model.states.describe(int(several.argmax()))} of a chain has several choices"
+        )
     probability = _probabilities(model.probability, model.branch_count, model.describe_branch)
     model = replace(
         _with_start(model, slack),
@@ -91,7 +95,7 @@ def _with_layout(model: Model) -> Model:
     branch_start = _offsets(model.branch_start, model.branch_count, "transitions")
     actions, renumbered = normal_form.distinct(model.actions)
     action = indices(model.choice_action, len(model.actions), "action")
-    model = replace(
+    return replace(
         model,
         branch_start=branch_start,
         choice_start=_offsets(model.choice_start, model.choice_count, "choices"),
@@ -101,11 +105,6 @@ def _with_layout(model: Model) -> Model:
         choice_action=_array(renumbered[action], None, model.choice_count, "actions"),
         actions=actions,
     )
-    if model.is_chain and (several := np.diff(model.choice_start) > 1).any():
-        raise InputError(
-            f"state {model.states.describe(int(several.argmax()))} of a chain has several choices"
-        )
-    return model
 
 
 def _with_start(model: Model, slack: float) -> Model:

@@ -14,6 +14,7 @@ from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Sensor
 from robust_pomdp.model.points import point_model
+from robust_pomdp.model.sensor_rewards import with_widened_sensor_rewards
 from robust_pomdp.model.validation import validated
 
 Models = TypeVar("Models", Model, Family)
@@ -49,9 +50,8 @@ def widen(model: Models, width: str | float) -> Models:
             raise InputError("only probabilities and intervals can be widened, not balls or convex sets")
         seen = single.observations
         if seen and isinstance(sensor := seen.source, Sensor):
-            seen = replace(
-                seen, source=replace(sensor, probability=wider(sensor.probability, sensor.row_start))
-            )
+            widened = replace(sensor, probability=wider(sensor.probability, sensor.row_start))
+            single, seen = with_widened_sensor_rewards(single, sensor, widened), replace(seen, source=widened)
         return replace(single, probability=wider(single.probability, single.branch_start), observations=seen)
 
     return _changed(model, change) if amount else model

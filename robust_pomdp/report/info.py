@@ -6,6 +6,7 @@ import numpy as np
 
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Balls, Model, Rewards, Sensor
+from robust_pomdp.model.sensor_rewards import SPANS
 from robust_pomdp.model.valuations import Valuations
 
 _LISTED = 20  # names and values beyond this many are only counted
@@ -43,7 +44,10 @@ def describe(model: Model | Family) -> dict[str, Any]:
     facts["rewards"] = {name: _reward_ranges(reward) for name, reward in single.rewards.items()}
     return facts | {
         key: value
-        for key, value in (("properties", single.properties.strip()), ("notes", dict(single.notes)))
+        for key, value in (
+            ("properties", single.properties.strip()),
+            ("notes", {key: note for key, note in single.notes.items() if key != SPANS}),
+        )
         if value
     }
 

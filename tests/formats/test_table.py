@@ -21,7 +21,7 @@ def read(tmp_path):
         "next_state,reward\n01,0.5\n1,-2\né,1200\n",
         "\ufeffNext State;REWARD\r\n01;0,5\r\n1;\u22122\r\né;1.200,0\r\n",
         'Fleet, 2026\n\nto\treward\tnote\n01\t50%\t"two\nlines"\n\t\t\n1\t-2\né\t1\xa0200\n\n',
-        'sep=,\n"to", "reward"\n"01", "0,5"\n "1" , -2,\nto,reward\né,1.2E+3',
+        'sep=,\n"to", "reward"\n"01", "0,5"\n "1" , -2,\nto,reward\ne\u0301,1.2E+3',
         'to,reward,note\r01,1/2,5" wide\r1,-2.0\ré,"1,200.0"\r',
     ],
 )

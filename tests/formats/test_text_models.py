@@ -145,15 +145,29 @@ def test_white_space_changes_nothing(read, suffix, text, change):
         ("csv", CSV.replace("go,down", "go,"), {}, "line 4: the next state is missing"),
         ("csv", CSV.replace("go,down", "go,up"), {}, "line 4: .* listed twice"),
         ("csv", CSV.replace("new,go,down", "new,,down"), {}, "sum to"),
+        ("csv", CSV.replace("down,,", "dwon,,"), {}, 'line 5: the state "dwon" occurs in no'),
+        ("csv", CSV.replace("go,up", "go,Up"), {}, 'line 3: .* did you mean "up"'),
         ("csv", CSV.replace("initial", "intial"), {}, 'did you mean "initial"'),
         ("csv", CSV.replace("reward_upper", "note"), {}, "but none for"),
         ("csv", CSV.replace("final,", "final,x"), {}, "initial distribution.*sum to 2"),
+        ("csv", CSV.replace(",x", ",maybe"), {}, 'line 3: the initial "maybe"'),
         ("csv", CSV.replace(",x", ",0"), {}, "initial distribution.*sum to 0"),
     ],
 )
 def test_a_fault_is_named(read, suffix, text, beside, message):
     with pytest.raises(InputError, match=message):
         read(suffix, text, **beside)
+
+
+@pytest.mark.parametrize(("suffix", "text"), [("tra", TRA), ("bmdp", BMDP), ("drn", DRN), ("csv", CSV)])
+def test_a_file_cut_anywhere_is_a_model_or_an_input_error(read, suffix, text):
+    refused = 0
+    for length in range(0, len(text), 3):
+        try:
+            read(suffix, text[:length])
+        except InputError:
+            refused += 1
+    assert refused > len(text) / 5
 
 
 def test_intervalmdp_robot_is_the_same_in_both_files(shared):
