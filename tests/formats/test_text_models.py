@@ -143,7 +143,7 @@ def test_white_space_changes_nothing(read, suffix, text, change):
         ("csv", CSV.replace("0.2,0.6", "0.2,"), {}, "line 3: the upper is missing"),
         ("csv", CSV.replace("0.2,0.6", "NaN,0.6"), {}, 'line 3: the lower "NaN" is not a finite'),
         ("csv", CSV.replace("go,down", "go,"), {}, "line 4: the next state is missing"),
-        ("csv", CSV.replace("go,down", "go,up"), {}, "line 4: .* listed twice"),
+        ("csv", CSV + "new,go,up,0,0.1\n", {}, "line 6: .* listed twice"),
         ("csv", CSV.replace("new,go,down", "new,,down"), {}, "sum to"),
         ("csv", CSV.replace("down,,", "dwon,,"), {}, 'line 5: the state "dwon" occurs in no'),
         ("csv", CSV.replace("go,up", "go,Up"), {}, 'line 3: .* did you mean "up"'),
