@@ -1,15 +1,21 @@
 """A stochastic finite-state controller."""
 
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.errors import InputError
-from robust_pomdp.model.valuations import Valuations, Value
+from robust_pomdp.model.valuations import Valuations, Value, describe
+from robust_pomdp.policies.lookup import Lookup
 from robust_pomdp.policies.state_policy import StatePolicy
+
+if TYPE_CHECKING:
+    import networkx
 
 
 class Choice(NamedTuple):
@@ -18,7 +24,7 @@ class Choice(NamedTuple):
     probability: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Controller:
     """In a node, seeing an observation, draw one entry: play its action and move to its next node.
 
@@ -35,6 +41,10 @@ class Controller:
     action: Ints
     next: Ints
     probability: Floats
+
+    def __repr__(self) -> str:
+        counts = {"node": self.nodes, "observation": self.observations.count, "action": len(self.actions)}
+        return f"<Controller: {', '.join(f'{n:,} {noun}' + 's' * (n != 1) for noun, n in counts.items())}>"
 
     @classmethod
     def of(
@@ -70,14 +80,40 @@ class Controller:
         states, node = np.arange(policy.states.count), np.zeros(policy.states.count, np.int32)
         return cls.of(1, 0, policy.states, policy.actions, states, node, policy.action, node, node + 1.0)
 
+    def choices(self) -> list[Choice]:
+        """Each entry by name."""
+        names = [self.actions[action] for action in self.action.tolist()]
+        return list(map(Choice, names, self.next.tolist(), self.probability.tolist()))
+
     def rules(self) -> Iterator[tuple[int, dict[str, Value], list[Choice]]]:
         """Each node and observation with its choices, node by node."""
-        grouped: dict[tuple[int, int], list[Choice]] = {}
-        columns = (self.node, self.observation, self.action, self.next, self.probability)
-        for node, observation, action, after, chance in zip(*(c.tolist() for c in columns), strict=True):
-            grouped.setdefault((node, observation), []).append(Choice(self.actions[action], after, chance))
-        for node, observation in sorted(grouped):
-            yield node, self.observations.row(observation), grouped[node, observation]
+        for node, observation in sorted(self._rules):
+            yield node, self.observations.row(observation), list(self._rules[node, observation])
+
+    def start(self, seed: int | None = None) -> "Run":
+        """A run with its own node and random numbers, for when several go on at once."""
+        return Run(self, self.initial_node, random.Random(seed))
+
+    def reset(self, seed: int | None = None) -> None:
+        """Go back to the initial node. A seed restarts the random numbers; without one they go on."""
+        self._run.node = self.initial_node
+        if seed is not None:
+            self._run.generator.seed(seed)
+
+    def act(self, observation: Any, chance: float | None = None) -> str:
+        """Draw the action for an observation and move to the next node. See `Run.act`."""
+        return self._run.act(observation, chance)
+
+    def to_networkx(self) -> "networkx.MultiDiGraph":
+        """An edge for each entry, with its `observation`, `action` and `probability`."""
+        import networkx
+
+        graph = networkx.MultiDiGraph(initial_node=self.initial_node)
+        graph.add_nodes_from(range(self.nodes))
+        for node, observation, choices in self.rules():
+            for action, after, probability in choices:
+                graph.add_edge(node, after, observation=observation, action=action, probability=probability)
+        return graph
 
     def trimmed(self) -> "Controller":
         """Without the nodes that no entry leads to, numbered in the order they can be reached."""
@@ -98,3 +134,51 @@ class Controller:
             number[self.next],
             weight,
         )
+
+    @cached_property
+    def _rules(self) -> dict[tuple[int, int], list[Choice]]:
+        rules: dict[tuple[int, int], list[Choice]] = {}
+        entries = zip(self.node.tolist(), self.observation.tolist(), self.choices(), strict=True)
+        for node, observation, choice in entries:
+            rules.setdefault((node, observation), []).append(choice)
+        return rules
+
+    @cached_property
+    def _lookup(self) -> Lookup:
+        return Lookup(self.observations)
+
+    @cached_property
+    def _run(self) -> "Run":
+        return self.start()
+
+
+@dataclass(eq=False)
+class Run:
+    """A controller at work."""
+
+    controller: Controller
+    node: int
+    generator: random.Random
+
+    def act(self, observation: Any, chance: float | None = None) -> str:
+        """The action for an observation: its observables by name or, if there is one, its value.
+
+        Each step uses one number in [0, 1), `chance` or else the generator's next. It picks the first of
+        the rule's choices at which the running sum of probabilities exceeds it.
+        """
+        lookup = self.controller._lookup
+        row = lookup.row(seen := lookup.named(observation))
+        if row is None or not (choices := self.controller._rules.get((self.node, row))):
+            raise InputError(
+                f"the controller has no rule for node {self.node} and observation {describe(seen)}"
+            )
+        if chance is None:
+            chance = self.generator.random()
+        elif not 0 <= chance < 1:
+            raise InputError(f"the random number must be at least 0 and below 1, not {chance}")
+        total = 0.0
+        for choice in choices:
+            if chance < (total := total + choice.probability):
+                break
+        self.node = choice.next
+        return choice.action

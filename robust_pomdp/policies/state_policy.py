@@ -1,20 +1,23 @@
 """A deterministic policy for a model whose state is visible."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from robust_pomdp.model.arrays import Ints
+from robust_pomdp.model.arrays import Ints, starts
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
-from robust_pomdp.model.valuations import Valuations, Value, describe
+from robust_pomdp.model.valuations import Valuations, describe
+from robust_pomdp.policies.lookup import Lookup
+
+if TYPE_CHECKING:
+    import networkx
 
 
 class Switches(NamedTuple):
-    """With `steps_left` or more steps left, `state` plays `action`. Sorted by `steps_left`; later ones win."""
+    """With `steps_left` or more steps left, `state` plays `action`. Sorted by `steps_left`; the last wins."""
 
     steps_left: Ints
     state: Ints
@@ -25,7 +28,12 @@ class Switches(NamedTuple):
         return cls(*np.zeros((3, 0), np.int64))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass
+class _Clock:
+    taken: int | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class StatePolicy:
     """An action for each state. Names make it independent of a model.
 
@@ -39,16 +47,45 @@ class StatePolicy:
     steps: int | None = None
     switches: Switches = field(default_factory=Switches.none)
 
-    def act(self, state: Mapping[str, Value] | Value, steps_left: int | None = None) -> str:
-        """The action in a state, given as its variables' values or, with one variable, as that value."""
-        names = list(self.states.columns)
-        given = dict(state) if isinstance(state, Mapping) else dict.fromkeys(names[:1], state)
-        row = self._rows.get(tuple(given[name] for name in names)) if set(given) == set(names) else None
-        if row is None:
+    def __repr__(self) -> str:
+        steps = "" if self.steps is None else f", {self.steps:,} steps"
+        return f"<StatePolicy: {self.states.count:,} states, {len(self.actions):,} actions{steps}>"
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start counting steps anew. The seed is unused: it lets one loop drive either kind of policy."""
+        self._clock.taken = 0
+
+    def act(self, state: Any, steps_left: int | None = None) -> str:
+        """The action in a state, given as its variables' values or, with one variable, as that value.
+
+        Without `steps_left`, each call since `reset` counts as a step. Before any `reset`, none does.
+        """
+        if (row := self._lookup.row(given := self._lookup.named(state))) is None:
             raise InputError(f"the policy has no rule for state {describe(given)}")
-        steps, states, actions = self.switches
-        applying = actions[(states == row) & (steps <= self._steps_left(steps_left))]
-        return self.actions[applying[-1] if len(applying) else self.action[row]]
+        if steps_left is None and self._clock.taken is not None:
+            steps_left = (self.steps or 0) - self._clock.taken
+            self._clock.taken += 1
+        start, (least, _, action) = self.by_state
+        own = slice(start[row], start[row + 1])
+        return self.actions[action[own][(least[own] <= max(self._steps_left(steps_left), 0)).argmax()]]
+
+    @cached_property
+    def by_state(self) -> tuple[Ints, Switches]:
+        """All rules, and where each state's begin. The first that has enough steps left applies."""
+        last = Switches(np.zeros(self.states.count, np.int64), np.arange(self.states.count), self.action)
+        rules = Switches(*(np.concatenate(parts)[::-1] for parts in zip(last, self.switches, strict=True)))
+        order = np.argsort(rules.state, kind="stable")
+        return starts(np.bincount(rules.state)), Switches(*(part[order] for part in rules))
+
+    def to_networkx(self) -> "networkx.MultiDiGraph":
+        """An edge from each state's number to its action's name, with the least `steps_left` it needs."""
+        import networkx
+
+        graph = networkx.MultiDiGraph()
+        graph.add_nodes_from((row, {"state": self.states.row(row)}) for row in range(self.states.count))
+        for least, state, action in zip(*(part.tolist() for part in self.by_state[1]), strict=True):
+            graph.add_edge(state, self.actions[action], steps_left=least)
+        return graph
 
     def at(self, steps_left: int | None = None) -> Ints:
         """Every state's action with that many steps left; by default, at the start."""
@@ -67,7 +104,7 @@ class StatePolicy:
             )
         if self.states.count == model.state_count and all(np.array_equal(ours[n], theirs[n]) for n in ours):
             return np.arange(model.state_count)
-        return np.array([self._rows.get(key, -1) for key in model.states.keys(ours)])
+        return np.array([self._lookup.rows.get(key, -1) for key in model.states.keys(ours)])
 
     def choices(self, model: Model, state: Ints, action: Ints) -> Ints:
         """The model's choice for each of its `state`s and our `action`s, or -1 if it is not offered."""
@@ -85,5 +122,9 @@ class StatePolicy:
         return self.steps or 0 if given is None else given
 
     @cached_property
-    def _rows(self) -> dict[tuple[Value, ...], int]:
-        return {key: row for row, key in enumerate(self.states.keys(self.states.columns))}
+    def _lookup(self) -> Lookup:
+        return Lookup(self.states)
+
+    @cached_property
+    def _clock(self) -> _Clock:
+        return _Clock()
