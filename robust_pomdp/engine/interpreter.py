@@ -115,6 +115,8 @@ def _run(machine: Machine, at: int) -> float:
         elif operation == MODULO:
             if memory[argument] == 0:
                 if not later:
+                    if hole >= 0:
+                        holes[hole, ALIKE] = 0  # no other option has been compared yet
                     return np.nan
                 undefined = True
             value -= np.floor(value / abs(memory[argument])) * abs(memory[argument])

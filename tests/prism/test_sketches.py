@@ -251,3 +251,10 @@ def test_public_faulty_sketches_are_refused(shared):
     for case in refused:
         with pytest.raises(InputError, match=case["refusal_names"]):
             read_prism(cases / case["family"], {})
+
+
+def test_an_option_that_is_undefined_does_not_speak_for_the_others():
+    text = "hole int h in {0,2,3}; module m x : [0..4]; [] x=0 -> (x'=h=0 ? 4 : 3);"
+    family = parse_prism(text + "[] x=3 -> (x'=mod(x+2,h)); endmodule", {})
+    assert_well_formed(family)
+    assert [rows_of(member_model(family, member)).get(3) for member in members(family)] == [None, [1], [2]]

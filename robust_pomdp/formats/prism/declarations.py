@@ -96,7 +96,11 @@ def _hole(node: Node, scope: Scope, index: int) -> list[Hole]:
 
 
 def _written(value: Exact, kind: Kind) -> Expression:
-    return given_value("", as_text(as_value(value, kind) if kind == "bool" else Fraction(value)))
+    if kind == "bool":
+        return Expression("name", text=as_text(bool(value)))
+    top, bottom = (Expression("number", text=str(abs(part))) for part in value.as_integer_ratio())
+    size = top if value.denominator == 1 else Expression("/", (top, bottom))
+    return Expression("-", (size,)) if value < 0 else size
 
 
 def _span(name: str, kind: Kind, first: Exact, last: Exact, step: Exact = 1) -> list[Exact]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from fractions import Fraction
 
 from robust_pomdp.formats.prism import terms
 from robust_pomdp.formats.prism.syntax import Expression, LocatedError, Node, at_line, parse
@@ -44,7 +43,7 @@ def as_value(value: Exact, kind: Kind) -> Value:
     return bool(value) if kind == "bool" else int(value) if kind == "int" else float(value)
 
 
-def as_text(value: Value | Fraction) -> str:
+def as_text(value: Value) -> str:
     """A value as PRISM writes it."""
     text = str(value).strip()
     return text.lower() if text.lower() in ("true", "false") else text

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -29,7 +29,7 @@ _TERMINALS = {
     "PRIMED": "a variable with a prime, as in x'",
     "QUERY": "a P or R property",
     "ASK": '"=?"',
-    "UNTIL": '"U"',
+    "UNTIL": '"U" (or F, G or X in front)',
 }
 
 
@@ -117,7 +117,8 @@ def _explained(error: UnexpectedInput, text: str) -> ParseError:
             expected = [*(e for e in expected if e not in ('"+"', '"?"')), "an operator"]
     column = position - text.rfind("\n", 0, position)
     hint = f"; expected {' or '.join(expected)}" if 0 < len(expected) <= 4 else ""
-    if found == '"("' and (called := re.search(r"\w+(?=\s*$)", text[max(0, position - 80) : position])):
+    called = re.search(r"\w+(?=\s*$)", text[max(0, position - 80) : position])
+    if found == '"("' and called and "PRODUCT" in accepted:
         hint = f'; "{called[0]}" is no function (min, max, floor, ceil, round, pow, mod, log)'
     explained = ParseError(text.count("\n", 0, position) + 1, f"unexpected {found} at column {column}{hint}")
     explained.position = position
@@ -128,12 +129,15 @@ def _explained(error: UnexpectedInput, text: str) -> ParseError:
 def _parser() -> Lark:
     """The tables are kept where Python keeps this package's bytecode, which is trusted as much."""
     grammar = Path(__file__).with_name("grammar.lark")
+    tables = Path(cache_from_source(str(grammar))).with_suffix(".tables")
+    with suppress(OSError):  # in a read-only installation, each run builds them
+        tables.parent.mkdir(parents=True, exist_ok=True)
     return Lark(
         grammar.read_text(encoding="utf-8"),
         parser="lalr",
         start=["model", "properties", "expression"],
         transformer=_Nesting(),
-        cache=str(Path(cache_from_source(str(grammar))).with_suffix(".tables")),
+        cache=str(tables),
     )
 
 
