@@ -6,7 +6,7 @@ import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Dynamics
 from robust_pomdp.engine.belief_plans import NO_SLOT, Plans, plan_values, remember
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, kernel
+from robust_pomdp.engine.jit import Array, bare_kernel, kernel
 from robust_pomdp.engine.krylov import fixed_point
 
 
@@ -21,8 +21,8 @@ class Wiring(NamedTuple):
     visits: Array  # per cell; empty when solving for values
 
 
-@bare_inner
-def _sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -> None:
+@bare_kernel
+def sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -> None:
     """Gauss-Seidel. For visits, `x` is the flow along links that lead back to an earlier node."""
     dynamics, graph = system
     for cell in range(len(x)):
@@ -69,7 +69,7 @@ _ADJACENT = np.int64(1)
 def solve_graph(
     dynamics: Dynamics, graph: Wiring, x: Array, tolerance: float, sweeps: int
 ) -> tuple[bool, int]:
-    return fixed_point(_sweep, (dynamics, graph), x, tolerance, 1e-13, sweeps)
+    return fixed_point(sweep, (dynamics, graph), x, tolerance, 1e-13, sweeps)
 
 
 @bare_kernel

@@ -13,6 +13,7 @@ from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners, starts
 from robust_pomdp.model.builders import FIRST_OBSERVATION
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Intervals, Model, Observations, Rewards, Sensor
+from robust_pomdp.model.sensor_rewards import SPANS
 from robust_pomdp.model.validation import validated
 from robust_pomdp.model.valuations import Valuations
 
@@ -54,13 +55,19 @@ def _model(source: Words) -> Model:
     moves = _rows(source, tables["T"], "transition", np.ones(states.count * actions.count, bool))
     state, action = np.divmod(owners(moves.start), actions.count)
     arrival = moves.outcome * actions.count + action
-    observations = sights = None
+    observations = sights = sensor = None
     if seen:
         entered = np.bincount(arrival, minlength=states.count * actions.count) > 0
         sights = _rows(source, tables["O"], "observation", entered)
         names = Valuations.named("observation", [*seen[0].names, FIRST_OBSERVATION])
-        observations = Observations(names, _sensor(sights, actions.count, seen[0].count))
-    earned = _branch_rewards(tables["R"], (action, state, moves.outcome), sights, arrival)
+        sensor = _sensor(sights, actions.count, seen[0].count)
+        observations = Observations(names, sensor)
+    earned, spans = _branch_rewards(tables["R"], (action, state, moves.outcome), sights, arrival)
+    notes = {}
+    if sensor and spans.any():
+        widest = np.zeros(len(sensor.row_start) - 1)
+        np.maximum.at(widest, sensor.row_of[action, moves.outcome], spans)
+        notes[SPANS] = {worth: widest.tolist()}
     terminal = np.bincount(state, (moves.outcome != state) | (earned != 0)) == 0
     # Undiscounted, the total is the cost until a terminal state only if every way of missing one costs.
     labels = {} if "terminal" in states.listed else {"terminal": terminal}
@@ -81,6 +88,7 @@ def _model(source: Words) -> Model:
         labels=labels,
         rewards={worth: _rewards(earned, moves.start)},
         observations=observations,
+        notes=notes,
         properties=f"R{'min' if worth == 'cost' else 'max'}=? [ {goal} ]" if discount < 1 or ends else "",
     )
 
@@ -201,16 +209,19 @@ def _sensor(sights: _Rows, actions: int, first: int) -> Sensor:
     return Sensor(row_of, row_start, sights.outcome[entries].astype(np.int32), probability, first)
 
 
-def _branch_rewards(table: Table, branches: tuple[Ints, ...], sights: _Rows | None, arrival: Ints) -> Floats:
-    """Each branch's reward, averaged over the observations that may follow it."""
+def _branch_rewards(
+    table: Table, branches: tuple[Ints, ...], sights: _Rows | None, arrival: Ints
+) -> tuple[Floats, Floats]:
+    """Each branch's reward, averaged over the observations that may follow it, and how far these differ."""
     if sights is None or not table.uses(3):
-        return table.at(*branches)[0]
+        return table.at(*branches)[0], np.zeros(0)
     limits.require(int(np.diff(sights.start)[arrival].sum()), limits.BRANCHES, "rewards by observation")
     start, entries = gather(sights.start, arrival)
     branch = owners(start)
     values = table.at(*(index[branch] for index in branches), sights.outcome[entries])[0]
     base = values[start[:-1]]  # so that a reward that all observations share stays exact
-    return base + np.bincount(branch, (values - base[branch]) * sights.probability[entries])
+    spans = np.maximum.reduceat(values, start[:-1]) - np.minimum.reduceat(values, start[:-1])
+    return base + np.bincount(branch, (values - base[branch]) * sights.probability[entries]), spans
 
 
 def _rewards(earned: Floats, branch_start: Ints) -> Rewards:

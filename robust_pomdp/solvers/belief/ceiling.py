@@ -45,7 +45,7 @@ class UpperBound:
             rounding=rounding,
             scale=scale,
         )
-        self._tidy_at = states + 100
+        self._tidy_at, self._sweeps = states + 100, 0
 
     @property
     def value(self) -> float:
@@ -78,6 +78,11 @@ class UpperBound:
                 change.max() * (self._discount - ceiling.rounding) / (1 - self._discount + ceiling.rounding)
             )
             fresh[1:] += min(fall, 0) * (1 - ceiling.rounding) + ceiling.rounding * ceiling.scale
+        self._sweeps += 1
+        if (
+            self._sweeps % 4 == 0 and self._discount < 1
+        ):  # half a step, or a periodic policy never falls evenly
+            fresh = (fresh + ceiling.value[:count]) / 2 + ceiling.rounding * ceiling.scale
         np.minimum(ceiling.value[:count], fresh, out=ceiling.value[:count])
         self._renew_drops()
         yield from self._renew_start()

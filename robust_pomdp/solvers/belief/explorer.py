@@ -7,6 +7,7 @@ the pool into a policy graph, and improves that graph by policy iteration.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.belief.ceiling import UpperBound
-from robust_pomdp.solvers.belief.export import as_controller
+from robust_pomdp.solvers.belief.export import fitted
 from robust_pomdp.solvers.belief.graph import Graph
 from robust_pomdp.solvers.belief.improvement import Improver
 from robust_pomdp.solvers.belief.layout import earnings, lay_out
@@ -31,9 +32,13 @@ _FIRST_ROUND = 10_000_000  # work
 _LAST_ROUND = 4_000_000_000
 _GROWTH = 1.7
 _DEPTH = 400  # steps in a walk
-_NODE_PRICE = 1e-5  # the part of the value that a node must earn while the gap is wide
+_NODE_PRICE = 2e-5  # the part of the value that a node must earn while the gap is wide
 _PENALTY = 100  # a run that never ends counts as this many times the dearest state
 _NOT_COUNTED = np.zeros((0, 0))
+
+
+def _smaller(*ends: float) -> float:
+    return min((abs(end) for end in ends if math.isfinite(end)), default=0.0)
 
 
 class Explorer:
@@ -50,6 +55,7 @@ class Explorer:
         self._improver = Improver(space, self._layout.dynamics)
         self._best = self._improver.blind().reachable()
         self._upper, self._lower = math.inf, -math.inf  # inside, more is always better
+        self._by_size: dict[int, Graph] = {}  # the best graph of each order of magnitude
         self._noise = 0.0
         self._informing = True  # until the fast informed bound has settled
         self._plans = space.plans(
@@ -82,39 +88,36 @@ class Explorer:
 
     @property
     def _size(self) -> float:
-        return min((abs(end) for end in (self._upper, self._lower) if math.isfinite(end)), default=0.0)
+        return _smaller(self._lower, self._upper)
 
     def run(self, budget: Budget, work: int | None = None) -> None:
         """Go on until the gap closes, the budget is spent or `work` more is done (10^9 is about a second)."""
         until = math.inf if work is None else self.work + work
         while not (self.closed or budget.spent or self.work >= until):
-            self._steps = self._steps or self._rounds(visible_bounds(self._model, self._objective, budget))
+            self._steps = self._steps or self._rounds(*visible_bounds(self._model, self._objective, budget))
             next(self._steps)
 
-    def controller(self, max_nodes: int = limits.NODES) -> Controller:
-        """The best controller so far, cut down to `max_nodes` if need be. Every observation has a rule."""
-        improver = self._improver.apart()
+    def controller(self, max_nodes: int = limits.NODES, budget: Budget | None = None) -> Controller:
+        """The best controller so far with at most `max_nodes`. Every node has a rule for every observation.
 
-        def fitted() -> Steps[Graph]:
-            graph = self._best
-            if np.bincount(graph.block).max() > max_nodes:
-                graph = yield from improver.shrunk(graph, max_nodes)
-                graph = yield from improver.polished(graph, max_nodes, improver.space.work * 3 // 2 + 10**7)
-            return (yield from improver.visited(graph))
+        Cutting a larger one down takes time, which `budget` limits.
+        """
+        graphs = sorted({self._best, *self._by_size.values()}, key=self._improver.score, reverse=True)
+        return fitted(self._improver.apart(), graphs, max_nodes, budget or Budget())
 
-        steps = fitted()
-        while True:
-            try:
-                next(steps)
-            except StopIteration as finished:
-                graph = finished.value
-                return as_controller(self._layout, graph, improver.flows(graph)[0], max_nodes)
-
-    def _rounds(self, visible: Floats) -> Steps[None]:
+    def _rounds(self, start: float, visible: Floats) -> Steps[None]:
+        self._upper = start
         self._start_from(visible)
         yield
         quota = _FIRST_ROUND
-        phases = ((self._sweep, 0.15), (self._close_gap, 0.25), (self._sample, 0.2), (self._compile, 0.4))
+        phases = (
+            (self._sweep, 0.13),
+            (self._close_gap, 0.25),
+            (self._sample, 0.15),
+            (self._distil, 0.2),
+            (self._extend, 0.12),
+            (self._polish, 0.15),
+        )
         credit = [0] * len(phases)  # a phase that overran sits out until it has caught up
         while True:
             yield from self._prepare(quota)
@@ -129,12 +132,6 @@ class Explorer:
     def _start_from(self, visible: Floats) -> None:
         objective, layout, model = self._objective, self._layout, self._model
         dynamics, discount = layout.dynamics, objective.discount if objective.kind == "discounted" else 1.0
-        start = visible[model.initial_states[model.initial_probabilities > 0]]
-        self._upper = float(start @ model.initial_probabilities[model.initial_probabilities > 0])
-        if math.isfinite(self._upper):
-            self._upper = min(
-                self._upper + 2**-50 * len(start) * float(np.abs(start).max()), float(start.max())
-            )
         scale = float(np.abs(visible[np.isfinite(visible)]).max(initial=0.0)) + layout.largest_reward
         self._worst, self._sound = 0.0, True
         if objective.kind == "discounted":
@@ -164,23 +161,23 @@ class Explorer:
             reward = (1 - self._hazard) * self._dynamics.reward + self._hazard * self._worst
             chance = (1 - self._hazard) * self._dynamics.branch_chance
             improver.dynamics = self._dynamics._replace(reward=reward, branch_chance=chance)
-        self._tune()
+        self._tune(self._lower)
         self._limit = min(max(int(math.sqrt(quota) / 100), 8), space.most_slots, limits.NODES)
         self._plans = space.widened(self._plans, min(3 * self._limit, space.most_slots))
         if first:
             blind = improver.blind()
             blind = (yield from improver.evaluated(blind)) or blind
             yield from improver.absorb(self._plans, blind)
-        if first or undiscounted:
-            again = yield from improver.evaluated(self._best)
-            self._best = again or self._best
-            self._lower = again.value if again else self._lower
+        if undiscounted:
+            self._by_size.clear()  # their values are those of another hazard
+        if again := (yield from improver.evaluated(self._best)):
+            self._best, self._lower = replace(again, visits=self._best.visits), again.value
         if np.bincount(self._best.block).max() <= self._plans.value.shape[1] // 2:
             yield from improver.absorb(self._plans, self._best)
 
-    def _tune(self) -> None:
-        size = max(self._size, 1e-6 * self._scale)
-        gap = max(self._upper - self._lower, self._precision * size)
+    def _tune(self, lower: float) -> None:
+        size = max(_smaller(lower, self._upper), 1e-6 * self._scale)
+        gap = max(self._upper - lower, self._precision * size)
         self._improver.price = min(_NODE_PRICE * size, gap / 50)
         self._improver.tolerance = max(self._improver.price * self._hazard, 1e-15 * self._scale)
 
@@ -231,29 +228,43 @@ class Explorer:
                 self._walk(Walk(0.0, float(optimism), float(whim), 1e-5, 0.03), depth=_DEPTH // 4)
             )
 
-    def _compile(self, until: int) -> Steps[None]:
-        improver, began, quota = self._improver, self.work, until - self.work
+    def _distil(self, until: int) -> Steps[None]:
+        improver, third = self._improver, (until - self.work) // 3
         yield from improver.renew_fallbacks(self._plans)
         visits = np.zeros(self._plans.value.shape)
-        while self.work < began + quota // 8:
+        while self.work < until - 2 * third:
             self._walk(Walk(0.0, 0.0, 0.0, 1e-5, 0.01), visits)
             yield
-        fresh = yield from improver.distilled(self._plans, visits, self._limit)
-        if fresh:
-            self._offer(fresh)
-            self._offer((yield from improver.polished(fresh, self._limit, self.work + quota // 6)))
+        began = self.work
+        if fresh := (yield from improver.distilled(self._plans, visits, self._limit)):
+            if self.work - began < third // 3:  # a step of polishing takes several evaluations
+                fresh = yield from improver.polished(fresh, self._limit, self.work + third)
+            yield from self._offer(fresh)
+            yield from self._extend(self.work + third, fresh)
+
+    def _extend(self, until: int, graph: Graph | None = None) -> Steps[None]:
         room = min(self._plans.value.shape[1], limits.NODES)
-        larger = yield from improver.extended(self._best, self._guided_walks(self.work + quota // 3), room)
-        if larger:
-            self._offer(larger)
-        self._offer((yield from improver.polished(larger or self._best, self._limit, self.work + quota // 3)))
+        yield from self._offer(
+            (yield from self._improver.extended(graph or self._best, self._guided_walks(until), room))
+        )
+
+    def _polish(self, until: int) -> Steps[None]:
+        yield from self._offer((yield from self._improver.polished(self._best, self._limit, until)))
 
     def _guided_walks(self, until: int) -> Iterator[Beliefs]:
         while self.work < until:
             length = self._walk(Walk(0.0, 0.0, 0.0, 1e-5, 0.03), depth=min(_DEPTH // 4, self._limit // 2))
             yield self._trail._replace(block=self._trail.block[:length])
 
-    def _offer(self, graph: Graph) -> None:
-        if self._lower == -math.inf or self._improver.score(graph) > self._improver.score(self._best):
+    def _offer(self, graph: Graph | None) -> Steps[None]:
+        if graph is None:
+            return
+        improver, rival = self._improver, self._by_size.get(graph.size.bit_length())
+        if rival is None or graph.value > rival.value:
+            self._by_size[graph.size.bit_length()] = graph
+        if self._lower == -math.inf or improver.score(graph) > improver.score(self._best):
+            tolerance = improver.tolerance
+            self._tune(graph.value)
+            if improver.tolerance < tolerance / 2:  # a smaller gap calls for a finer value
+                graph = (yield from improver.evaluated(graph)) or graph
             self._best, self._lower = graph, graph.value
-            self._tune()

@@ -1,19 +1,54 @@
-"""A policy graph as a `Controller`."""
+"""Policy graphs as controllers."""
 
 import numpy as np
 
 from robust_pomdp.engine.belief_graph import share_memory
+from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, gather, owners
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.belief.graph import Graph
+from robust_pomdp.solvers.belief.improvement import Improver
 from robust_pomdp.solvers.belief.layout import Layout
-from robust_pomdp.solvers.belief.workspace import CELLS
+from robust_pomdp.solvers.belief.workspace import CELLS, Steps
+from robust_pomdp.solvers.budget import Budget
 
 
-def as_controller(layout: Layout, graph: Graph, flow: Floats, max_nodes: int) -> Controller:
+def fitted(improver: Improver, graphs: list[Graph], max_nodes: int, budget: Budget) -> Controller:
+    """The first of `graphs` that needs at most `max_nodes`, or a cut-down earlier one if that is better."""
+
+    def controller_of(graph: Graph, nodes: int) -> Controller:
+        return _controller(improver.space.layout, graph, improver.usage(graph), nodes)
+
+    def cut_down(graph: Graph, nodes: int) -> Steps[Graph]:
+        while nodes > max_nodes and (limit := int(np.bincount(graph.block).max())) > 1:
+            graph = yield from improver.shrunk(graph, max(limit * max_nodes // nodes, 1))
+            nodes = controller_of(graph, limits.NODES).nodes
+        limit, until = int(np.bincount(graph.block).max()), improver.space.work * 3 // 2 + 10**7
+        polished = yield from improver.polished(graph, limit, until)
+        return polished if controller_of(polished, limits.NODES).nodes <= max_nodes else graph
+
+    fitting = over = None
+    for graph in graphs:
+        controller = controller_of(graph, limits.NODES)
+        if controller.nodes <= max_nodes:
+            fitting = controller
+            break
+        over = graph, controller.nodes
+    if over is not None:
+        steps = cut_down(*over)
+        try:
+            while not budget.spent:
+                next(steps)
+        except StopIteration as finished:
+            if fitting is None or finished.value.value > graph.value:
+                return controller_of(finished.value, max_nodes)
+    return fitting or controller_of(graph, max_nodes)
+
+
+def _controller(layout: Layout, graph: Graph, flow: Floats, max_nodes: int) -> Controller:
     """A controller's node only has to say where each observation leads, so graph nodes can share one.
 
-    `flow` is the visits along each link. Observations that a node does not expect get a rule too.
+    `flow` weighs the links, and is 0 for unused ones. Unexpected observations get a rule too.
     """
     observations, actions = layout.names.count, len(layout.actions)
     seen = layout.dynamics.edge_observation[gather(layout.dynamics.edge_start, graph.block)[1]]

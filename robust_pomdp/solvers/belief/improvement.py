@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Beliefs, Dynamics
-from robust_pomdp.engine.belief_graph import Wiring, absorb, solve_graph
+from robust_pomdp.engine.belief_graph import Wiring, absorb, solve_graph, sweep
 from robust_pomdp.engine.belief_plans import Backups, Plans, back_up, best_plans, follow
 from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners, starts
 from robust_pomdp.solvers.belief.graph import Graph
@@ -62,21 +62,18 @@ class Improver:
 
     def evaluated(self, graph: Graph) -> Steps[Graph | None]:
         values = graph.values.copy()
-        solved = yield from self._solve(graph, values, np.zeros(0), self.tolerance * 10)
+        solved = yield from self._solve(graph, values, np.zeros(0), self.tolerance)
         return replace(graph, values=values) if solved else None
 
     def visited(self, graph: Graph) -> Steps[Graph]:
         if len(graph.visits):
             return graph
         visits = np.zeros(len(graph.values))
-        yield from self._solve(graph, np.zeros(len(visits)), visits, min(1e-2 / len(visits), 1e-6))
+        yield from self._solve(graph, np.zeros(len(visits)), visits, min(0.1 / len(visits), 1e-4))
         return replace(graph, visits=np.nan_to_num(visits, posinf=0.0).clip(min=0))
 
     def _solve(self, graph: Graph, x: Floats, visits: Floats, tolerance: float) -> Steps[bool]:
-        ahead, effort = self.space.scratch.weight, int(self.dynamics.effort[graph.move].sum()) + 3 * len(x)
-        wiring = Wiring(
-            graph.move, graph.cell_start, graph.link_start, graph.cell_start[graph.target], ahead, visits
-        )
+        effort, wiring = int(self.dynamics.effort[graph.move].sum()) + 3 * len(x), self._wiring(graph, visits)
         left, solved = _SWEEPS, False
         while left > 0 and not solved and np.isfinite(x).all():
             solved, sweeps = solve_graph(
@@ -86,6 +83,20 @@ class Improver:
             self.space.charge(2 * CALL + sweeps * effort)
             yield
         return solved
+
+    def _wiring(self, graph: Graph, visits: Floats) -> Wiring:
+        link_cell, ahead = graph.cell_start[graph.target], self.space.scratch.weight
+        return Wiring(graph.move, graph.cell_start, graph.link_start, link_cell, ahead, visits)
+
+    def usage(self, graph: Graph) -> Floats:
+        """A weight for each link, which is positive exactly if a run can take it."""
+        pending, out, visits = np.zeros((3, len(graph.values)))
+        system, known = (self.dynamics, self._wiring(graph, visits)), -1
+        while known < (known := np.count_nonzero(pending)):
+            sweep(system, pending, out, True)
+            pending[out > 0] = 1.0
+        weights = (visits > 0) * (1 + graph.visits.clip(max=1e6) * 1e3 if len(graph.visits) else 1.0)
+        return self._flows(replace(graph, visits=weights))[0]
 
     def absorb(self, plans: Plans, graph: Graph) -> Steps[None]:
         absorb(self.dynamics, plans, graph.block, graph.move, graph.cell_start, graph.values, self.space.work)
@@ -178,7 +189,7 @@ class Improver:
         larger = Graph(block, table.move[block, slot], link_start, target, cell_start, values)
         return (yield from self.evaluated(larger.reachable()))
 
-    def flows(self, graph: Graph, most: int = 0) -> tuple[Floats, Ints, Beliefs]:
+    def _flows(self, graph: Graph, most: int = 0) -> tuple[Floats, Ints, Beliefs]:
         """The visits along each link; and the `most` busiest links, with their beliefs."""
         flow, beliefs, scratch = np.zeros(len(graph.target)), graph.beliefs(), self.space.scratch
         out = room_for_beliefs(0, 0)
@@ -194,7 +205,7 @@ class Improver:
     def _changes(self, graph: Graph, grow: bool) -> Steps[_Changes]:
         table = yield from self._table(graph)
         own = graph.beliefs()
-        _, split, arriving = self.flows(graph, (2 * graph.size + 20) * grow)
+        _, split, arriving = self._flows(graph, (2 * graph.size + 20) * grow)
         entries = arriving.start[-1]
         beliefs = Beliefs(
             np.append(own.block, arriving.block),

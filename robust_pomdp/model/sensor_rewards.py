@@ -1,0 +1,26 @@
+"""Rewards that depend on the observation are stored as means, which an uncertain sensor makes uncertain."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from robust_pomdp.model.arrays import owners
+from robust_pomdp.model.model import Intervals, Model, Sensor
+
+SPANS = "reward_spans"  # a note: for each reward and sensor row, how far the observation can move the reward
+
+
+def with_widened_sensor_rewards(model: Model, old: Sensor, new: Sensor) -> Model:
+    """Widen the branch rewards to cover every mean that `new` allows, given that they covered `old`."""
+    rise, fall = new.probability.upper - old.probability.upper, old.probability.lower - new.probability.lower
+    up, down, either = (
+        np.add.reduceat(part, old.row_start[:-1]) for part in (rise, fall, np.maximum(rise, fall))
+    )
+    moved = np.minimum.reduce([up, down, either / 2]) if old.probability.is_point else np.maximum(up, down)
+    rewards = dict(model.rewards)
+    for name, spans in model.notes.get(SPANS, {}).items():
+        row = old.row_of[model.choice_action[owners(model.branch_start)], model.successor]
+        reach = (moved * spans)[row]
+        branch = rewards[name].branch or Intervals.point(np.zeros(model.branch_count))
+        rewards[name] = replace(rewards[name], branch=Intervals(branch.lower - reach, branch.upper + reach))
+    return replace(model, rewards=rewards)
