@@ -18,7 +18,7 @@ from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.settings import SolverSettings
-from robust_pomdp.solvers.result import Progress
+from robust_pomdp.solvers.result import Progress, Result
 from robust_pomdp.solvers.warm_up import warm_up
 
 if TYPE_CHECKING:
@@ -28,6 +28,17 @@ if TYPE_CHECKING:
 Property: TypeAlias = str | Path | Objective | None
 
 SEARCH_SECONDS = 60.0
+
+
+def _notebook_html(subject: object) -> str:
+    from robust_pomdp.report.notebook import notebook_html
+
+    return notebook_html(subject)
+
+
+# These classes lie below the reports and cannot import them, so they get their notebook view here.
+for _shown in (Result, Controller, StatePolicy, Model, Family):
+    _shown._repr_html_ = _notebook_html  # type: ignore[attr-defined]
 
 
 def solve(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from robust_pomdp.cli import options
+from robust_pomdp.cli import options, reports
 from robust_pomdp.learning.names import Estimator
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def learn(
     discount: Annotated[float, Option(help="Of the model's own property, and the guarantee shown.")] = 0.95,
     minimize: Annotated[bool, Option("--minimize", help="The rewards are costs.")] = False,
     as_json: options.AsJson = False,
+    report: reports.Report = None,
     state: Annotated[str | None, Option(help="One, or several as x,y.", rich_help_panel=_COLUMNS)] = None,
     next_state: Annotated[
         str | None, Option(help="By default next_x,next_y.", rich_help_panel=_COLUMNS)
@@ -47,6 +48,7 @@ def learn(
     from robust_pomdp.learning import learn as learning
 
     options.check_output(output, (".umb",), log)
+    reports.check(report, None, output, log)
     model = learning.learn(
         log,
         confidence=confidence,
@@ -76,6 +78,10 @@ def learn(
         )
     else:
         print(_summary(model, advice, output))
+    if report:
+        from robust_pomdp.report.page import save_report
+
+        save_report(advice, report, reports.title([log]))
 
 
 def _summary(model: "LearnedModel", advice: "Advice", output: Path) -> str:
@@ -83,7 +89,8 @@ def _summary(model: "LearnedModel", advice: "Advice", output: Path) -> str:
     from robust_pomdp.report.summary import guarantee
 
     notes, result = model.notes, advice.guarantee
-    claim = f"{'earns' if result.objective.agent == 'max' else 'costs'} {guarantee(result)} ({result.objective.text})"
+    verb = "earns" if result.objective.agent == "max" else "costs"
+    claim = f"{verb} {guarantee(result)} ({result.objective.text})"
     sure = notes["confidence"]
     lines = [
         f"Learned {model.counts.states.count:,} states and {notes['pairs']:,} state-action pairs "

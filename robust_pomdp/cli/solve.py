@@ -4,15 +4,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
-from robust_pomdp.cli import STARTED, options
+from robust_pomdp.cli import STARTED, options, reports
 from robust_pomdp.model.errors import InputError
-
-if TYPE_CHECKING:
-    from robust_pomdp.solvers.result import Result
 
 
 def solve(
@@ -42,13 +39,15 @@ def solve(
     start_from: Annotated[Path | None, Option(metavar="POLICY.json", help="A controller to improve.")] = None,
     widths: options.Widths = None,
     exact: options.Exact = False,
+    report: reports.Report = None,
+    drawing: reports.Drawing = None,
 ) -> None:
     """Find a policy and prove its worst-case value."""
     from robust_pomdp import api
 
-    options.check_output(
-        output, (), *paths, solver, Path(property) if property and "[" not in property else None
-    )
+    inputs = *paths, solver, _property_file(property)
+    options.check_output(output, (), *inputs)
+    reports.check(report, drawing, output, *inputs, start_from)
     answer = partial(
         api.solve,
         time_limit=time_limit,
@@ -60,7 +59,7 @@ def solve(
         start_from=start_from,
         exact=exact,
     )
-    _answer_each(answer, paths, property, constants, widths, as_json, output)
+    _answer_each(answer, paths, property, constants, widths, as_json, output, report, drawing)
 
 
 def evaluate(
@@ -72,16 +71,23 @@ def evaluate(
     precision: options.Precision = 1e-6,
     widths: options.Widths = None,
     exact: options.Exact = False,
+    report: reports.Report = None,
+    drawing: reports.Drawing = None,
 ) -> None:
     """Prove a given policy's worst-case value, and name the worst member of a family."""
     from robust_pomdp import api
     from robust_pomdp.formats.policies import load_policy
 
+    reports.check(report, drawing, None, *paths, _property_file(property))
     paths, policy = options.split_policy(paths)
     answer = partial(
         api.evaluate, policy=load_policy(policy), time_limit=time_limit, precision=precision, exact=exact
     )
-    _answer_each(answer, paths, property, constants, widths, as_json, None)
+    _answer_each(answer, paths, property, constants, widths, as_json, None, report, drawing)
+
+
+def _property_file(property: str | None) -> Path | None:
+    return Path(property) if property and "[" not in property else None
 
 
 def _answer_each(
@@ -92,6 +98,8 @@ def _answer_each(
     widths: str | None,
     as_json: bool,
     output: Path | None,
+    report: Path | None,
+    drawing: Path | None,
 ) -> None:
     """One answer for each property and width."""
     from robust_pomdp.cli.progress import live_progress
@@ -105,11 +113,12 @@ def _answer_each(
     model = load(paths, ",".join(constants or ()))
     objectives = read_objectives(model, property)
     variants = {w.strip(): widen(model, w) for w in widths.split(",")} if widths else {"": model}
-    if output and len(objectives) * len(variants) > 1:
-        raise InputError(f"{output}: holds one policy; give one property and at most one width with -o")
+    if (single := output or drawing) and len(objectives) * len(variants) > 1:
+        raise InputError(f"{single}: holds one policy; give one property and at most one width")
+    reported = []
     loading: float | None = None
     for number, objective in enumerate(objectives):
-        results: dict[str, Result] = {}
+        results: dict[str, Any] = {}
         for width, variant in variants.items():
             with live_progress() as show:
                 results[width] = result = answer(variant, property=objective, on_progress=show)
@@ -130,5 +139,15 @@ def _answer_each(
                 "\n" * (number > 0) + (summary(result) if len(variants) == 1 else width_table(results)),
                 flush=True,
             )
+        if report:
+            reported.append(results)
         if result.status == "interrupted":
             break
+    if drawing:
+        from robust_pomdp.report.drawing import save_drawing
+
+        save_drawing(result, drawing)
+    if report:
+        from robust_pomdp.report.page import save_report
+
+        save_report(reported, report, reports.title(paths, constants))

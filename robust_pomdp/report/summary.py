@@ -20,6 +20,17 @@ def rounded(number: float, *, up: bool, digits: int = 7) -> str:
     return f"{float(Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(number)):.{digits}g}"
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def gap(result: Result) -> str:
+    """A finite gap in percent, rounded up."""
+    if 0 < result.gap < 1e-4:
+        return "under 0.01%"
+    return f"{float(rounded(100 * result.gap, up=True, digits=2)):g}%"
+
+
 def guarantee(result: Result) -> str:
     """Such as "at most 27.7056", or the truth of a threshold."""
     if result.objective.threshold is not None:
@@ -31,10 +42,11 @@ def guarantee(result: Result) -> str:
 
 def facts(result: Result) -> dict[str, str]:
     objective = result.objective
+    lower, upper = rounded(result.lower, up=False, digits=9), rounded(result.upper, up=True, digits=9)
     lines = {
         "property": f"{objective.name}: {objective.text}" if objective.name else objective.text,
         "guarantee" if objective.threshold is None else "verdict": guarantee(result),
-        "proved": f"[{rounded(result.lower, up=False, digits=9)}, {rounded(result.upper, up=True, digits=9)}]",
+        "proved": f"[{lower}, {upper}]",
     }
     if result.exact is not None:
         lines["exact"] = str(result.exact)
@@ -43,13 +55,11 @@ def facts(result: Result) -> dict[str, str]:
             result.worst_member
         )
     if (nodes := result.to_json().get("nodes")) is not None:
-        lines["controller"] = f"{nodes} node{'s' * (nodes != 1)}"
+        lines["controller"] = counted(nodes, "node")
     if result.bound is not None:
         lines["bound"] = f"no policy can beat {rounded(result.bound, up=objective.agent == 'max')}"
         if math.isfinite(result.gap):
-            lines["bound"] += (
-                f" (gap {100 * result.gap:.2g}%)" if result.gap < 0.1 else f" (gap {result.gap:.0%})"
-            )
+            lines["bound"] += f" (gap {gap(result)})"
     lines["status"] = f"{_ENDINGS[result.status]} ({result.seconds:.2f} s)"
     return lines
 

@@ -1,0 +1,132 @@
+"""What a report says about a result beyond its bounds. Each part is computed when first asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from robust_pomdp.model.arrays import Floats, Ints, gather
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.model import Model, Sensor
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller import usage
+from robust_pomdp.solvers.controller.answer import ControllerResult
+from robust_pomdp.solvers.controller.spread import HoleEffect, Spread, hole_effects, member_spread
+from robust_pomdp.solvers.interval import costs
+from robust_pomdp.solvers.interval.answer import VisibleResult
+from robust_pomdp.solvers.interval.problem import ends_of
+
+Answer: TypeAlias = ControllerResult | VisibleResult
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Pass one to several plots to share their work. `seconds` is the time that each part may take.
+
+    By default that is 2, or a quarter of the time the result took, if that is more.
+    """
+
+    result: Answer
+    seconds: float | None = None
+
+    @classmethod
+    def of(cls, subject: "Answer | Analysis") -> "Analysis":
+        return subject if isinstance(subject, Analysis) else cls(subject)
+
+    @property
+    def family(self) -> Family | None:
+        """If there is more than one member."""
+        result = self.result
+        return (
+            result.arena.family
+            if isinstance(result, ControllerResult) and result.arena.family.size > 1
+            else None
+        )
+
+    @property
+    def model(self) -> Model:
+        """For a family, the one model that holds all its members."""
+        return (
+            self.result._model
+            if isinstance(self.result, VisibleResult)
+            else self.result.arena.family.quotient
+        )
+
+    @cached_property
+    def is_uncertain(self) -> bool:
+        """Whether nature has intervals or sets to pick from."""
+        sensor = self.model.observations and self.model.observations.source
+        is_blurred = isinstance(sensor, Sensor) and not sensor.probability.is_point
+        return is_blurred or not self.model.is_point or self.model.row_sets is not None
+
+    @property
+    def is_hopeful(self) -> bool:
+        """Whether nature helps, so that the value is a best case."""
+        objective = self.result.objective
+        return objective.agent == objective.nature and objective.threshold is None
+
+    @cached_property
+    def spread(self) -> Spread:
+        return member_spread(self._in_family(), self._budget())
+
+    @cached_property
+    def holes(self) -> list[HoleEffect]:
+        return hole_effects(self._in_family(), self._budget())
+
+    @cached_property
+    def rule_use(self) -> Floats:
+        assert isinstance(self.result, ControllerResult)
+        return usage.rule_use(self.result, self._budget())
+
+    @cached_property
+    def row_costs(self) -> costs.RowCosts | None:
+        if isinstance(self.result, VisibleResult):
+            return costs.row_costs(self.result, self._budget())
+        return usage.row_costs(self.result, self._budget())
+
+    @cached_property
+    def value_ranges(self) -> costs.Ranges:
+        return costs.value_ranges(self.visible, self._budget())
+
+    @cached_property
+    def moving(self) -> np.ndarray:
+        """The states in which the run is not over."""
+        return ends_of(self.visible.objective, self.model.state_count)[1]
+
+    @cached_property
+    def moves(self) -> sparse.csr_array:
+        """The most that each step of the policy's first choices can be likely."""
+        model = self.model
+        start, branch = gather(model.branch_start, self.visible.choices)
+        chance = model.probability.upper[branch].clip(1e-9) * np.repeat(self.moving, np.diff(start))
+        moves = sparse.csr_array((chance, model.successor[branch], start), (model.state_count,) * 2)
+        moves.eliminate_zeros()
+        return moves
+
+    @cached_property
+    def reached(self) -> Ints:
+        """The states that the policy can reach, nearest to the start first; all, if it counts steps."""
+        steps = csgraph.dijkstra(
+            self.moves, indices=self.model.initial_states, unweighted=True, min_only=True
+        )
+        order = np.argsort(steps, kind="stable")
+        return order if len(self.visible.policy.switches.state) else order[: np.isfinite(steps).sum()]
+
+    @property
+    def visible(self) -> VisibleResult:
+        if not isinstance(self.result, VisibleResult):
+            raise InputError("this needs the result of a state policy, on one model whose state is visible")
+        return self.result
+
+    def _in_family(self) -> ControllerResult:
+        if not self.family:
+            raise InputError("this needs the result of a family with more than one member")
+        assert isinstance(self.result, ControllerResult)
+        return self.result
+
+    def _budget(self) -> Budget:
+        return Budget(self.seconds or max(2.0, self.result.seconds / 4))

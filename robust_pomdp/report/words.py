@@ -1,0 +1,116 @@
+"""What a result means, in sentences. Every number is rounded so that the sentence stays true."""
+
+import math
+
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.report.analysis import Analysis
+from robust_pomdp.report.summary import counted, gap, guarantee, rounded
+
+_RELATIONS = {"<": "below", "<=": "at most", ">=": "at least", ">": "above"}
+
+
+def quantity(objective: Objective) -> str:
+    """What the property measures, such as "probability of reaching the target"."""
+    steps = "" if objective.steps is None else counted(objective.steps, "step")
+    reward = f'of "{objective.reward}"' if objective.reward not in ("", None, "reward") else "reward"
+    return {
+        "reach": "probability of reaching the target"
+        + " through safe states" * (objective.safe is not None)
+        + f" within {steps}" * bool(steps),
+        "stay": f"probability of staying safe for {steps or 'ever'}",
+        "next": "probability of being at the target after one step",
+        "reward": f"expected total {reward} until the target",
+        "cumulative": f"expected total {reward} over {steps}",
+        "discounted": f"expected total {reward}, discounted by {objective.discount:.15g} a step,",
+    }[objective.kind]
+
+
+def axis_label(objective: Objective) -> str:
+    return "probability" if objective.kind in ("reach", "stay", "next") else objective.reward or "reward"
+
+
+def policy_word(analysis: Analysis) -> str:
+    return "controller" if isinstance(analysis.result.policy, Controller) else "policy"
+
+
+def claim(analysis: Analysis) -> str:
+    """The guarantee, or the verdict on a threshold."""
+    result, objective = analysis.result, analysis.result.objective
+    under = "" if analysis.model.is_chain else f"under this {policy_word(analysis)}, "
+    if (threshold := objective.threshold) is None:
+        amount = (
+            guarantee(result).replace("at least inf", "infinite").replace("at most inf", _no_limit(analysis))
+        )
+        return _sentence(
+            f"{_confidence(analysis)}{under}the {quantity(objective)} is {amount}{_scope(analysis)}"
+        )
+    verdict = {True: "holds", False: "does not hold", None: "is undecided"}[result.value]  # type: ignore[index]
+    wanted = f"{_RELATIONS[threshold.relation]} {threshold.level:.15g}"
+    return _sentence(
+        f"{under * (result.bound is None)}the requirement that the {quantity(objective)} "
+        f"be {wanted} {verdict}"
+    )
+
+
+def remarks(analysis: Analysis) -> list[str]:
+    """How much better another policy could be, and what the reader must not miss."""
+    result, objective, word = analysis.result, analysis.result.objective, policy_word(analysis)
+    has_nature = analysis.family is not None or analysis.is_uncertain
+    lines = []
+    if analysis.is_hopeful and has_nature:
+        lines.append(
+            "The property lets nature help. This is a best case, and promises nothing about other cases."
+        )
+    if objective.threshold and objective.agent == objective.nature:
+        whoever = ["policy"] * (result.bound is not None and not analysis.model.is_chain)
+        whoever += ["member"] * (analysis.family is not None) + ["pick of nature"] * analysis.is_uncertain
+        if whoever and (objective.agent == "min") == objective.threshold.relation.startswith(">"):
+            lines.append(f"To hold, it must be met for every {' and every '.join(whoever)}.")
+    if objective.kind == "reward" and result.lower == math.inf:
+        lines.append("The total counts as infinite when there is any chance of never reaching the target.")
+    if result.bound is not None and objective.threshold is None and not analysis.model.is_chain:
+        bound = rounded(result.bound, up=objective.agent == "max")
+        can = f"No policy, however large, can {'guarantee' if has_nature else 'do'} better than {bound}"
+        can += " on this model" * bool(analysis.model.notes.get("assumptions"))
+        if result.gap < 1e-4:
+            lines.append(f"{can}, so this {word} is optimal{' to within 0.01%' * (result.gap > 0)}.")
+        elif math.isfinite(result.gap):
+            lines.append(
+                f"{can}. The best possible lies somewhere in the gap of {gap(result)} between the two."
+            )
+    if result.status != "converged":
+        why = "was interrupted" if result.status == "interrupted" else "stopped before it had finished"
+        lines.append(f"The run {why}. The bounds are proved all the same.")
+    return lines
+
+
+def _no_limit(analysis: Analysis) -> str:
+    return "infinite" if analysis.result.lower == math.inf else "not proved to be finite"
+
+
+def _confidence(analysis: Analysis) -> str:
+    """A model learned from data holds the real system with this confidence."""
+    sure = analysis.model.notes.get("confidence")
+    return (
+        f"with {100 * sure:.10g}% confidence, " if isinstance(sure, float) and not analysis.is_hopeful else ""
+    )
+
+
+def _scope(analysis: Analysis) -> str:
+    family, sets = analysis.family, "uncertainty sets" if analysis.model.row_sets else "intervals"
+    result = analysis.result
+    # An infinite cost, unlike a finite limit, is a fact about the worst case only.
+    is_worst_only = result.objective.agent == "min" and result.upper == math.inf
+    if not (family or analysis.is_uncertain):
+        return ""
+    if analysis.is_hopeful or is_worst_only:
+        among = [f"the {family.size:,} members"] if family else []
+        among += [f"nature's picks within the {sets}"] * analysis.is_uncertain
+        return f" in the {'most favourable' if analysis.is_hopeful else 'worst'} of {' and of '.join(among)}"
+    members = f" in every one of the {family.size:,} members" if family else ""
+    return members + f", whatever nature picks within the {sets} at each step" * analysis.is_uncertain
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."

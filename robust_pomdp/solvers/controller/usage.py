@@ -1,0 +1,93 @@
+"""Which rules a controller uses most, and which uncertain rows cost it most. Estimates, not proofs."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow, close_loop
+from robust_pomdp.model.arrays import Floats, owners
+from robust_pomdp.model.model import ConvexSets, Model, Sensor
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.answer import ControllerResult
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop, observation_indices, rules_for
+from robust_pomdp.solvers.controller.flow_model import solve_flow
+from robust_pomdp.solvers.interval.costs import Row, RowCosts, costliest, is_settled, likeliest, outcomes
+from robust_pomdp.solvers.result import within
+from robust_pomdp.solvers.visits import Visits, corrections, visits
+
+_GOING_ON = 0.998  # keeps the weight of an endless run finite
+
+
+def rule_use(result: ControllerResult, budget: Budget) -> Floats:
+    """A weight for each of the controller's entries, to rank them by. It is 0 only where no member gets."""
+    arena, controller = result.arena, result.policy
+    flow, origin = close_loop(arena.flow, rules_for(arena.family, controller))
+    vertex = owners(flow.start)
+    weight = np.where(flow.kind[vertex] == SWITCH, 1 / np.diff(flow.start)[vertex], flow.weight)
+    seen = _visits(_moves(flow, _GOING_ON * weight), budget).expected + 1e-30
+    decides = arena.flow.kind[origin // controller.nodes] == DECISION
+    rule = flow.tag[decides].astype(np.int64) * controller.nodes + origin[decides] % controller.nodes
+    use = np.bincount(rule, seen[decides], (arena.family.observation_names.count + 1) * controller.nodes)
+    observation = observation_indices(arena.family, controller)[controller.observation]
+    return use[observation * controller.nodes + controller.node] * controller.probability
+
+
+def row_costs(result: ControllerResult, budget: Budget) -> RowCosts | None:
+    """In the worst member, with uncertain rewards left at nature's end. See `interval.costs.row_costs`."""
+    arena, model = result.arena, result.arena.family.quotient
+    if isinstance(model.row_sets, ConvexSets) or not is_settled(result):
+        return None
+    flow = arena.restrict(ClosedLoop.of(arena, result.policy).flow, arena.box_of(result.member))[0]
+    lower, upper, gains = solve_flow(arena, flow, 1e-5, budget)
+    moves, size = _moves(flow, flow.weight), len(flow.kind)
+    earned = np.bincount(owners(flow.start), flow.weight * flow.reward * (not arena.prize), size)
+    earned[END] = gains[END]
+    seen = _visits(moves, budget)
+    endless = arena.sign * math.inf if arena.objective.kind == "reward" else 0.0
+    shift = corrections(moves, earned, gains, seen, endless)
+    if not (seen.finished and np.isfinite(shift).all() and (within(lower, upper, 1e-3) or not budget.spent)):
+        return None
+    uncertain = np.flatnonzero(flow.kind == UNCERTAIN)
+    first, row = np.unique(_row_of(model, flow, uncertain), return_inverse=True)
+    cost, count = (np.bincount(row, part[uncertain]) for part in (-shift, seen.expected))
+    rows = [_described(model, first[i], count[i], cost[i]) for i in costliest(cost, arena.value(upper))]
+    return RowCosts(arena.value(gains[-1] + shift.sum()), -shift.sum(), rows)
+
+
+def _moves(flow: Flow, weight: Floats) -> sparse.csr_array:
+    return sparse.csr_array((weight, flow.target, flow.start), (len(flow.kind),) * 2)
+
+
+def _visits(moves: sparse.csr_array, budget: Budget) -> Visits:
+    root = np.zeros(moves.shape[0])
+    root[-1] = 1.0
+    return visits(moves, root, budget)
+
+
+def _sensor(model: Model) -> Sensor | None:
+    source = model.observations and model.observations.source
+    return source if isinstance(source, Sensor) else None
+
+
+def _row_of(model: Model, flow: Flow, vertices: np.ndarray) -> np.ndarray:
+    """The model's choices keep their numbers, and its sensor's rows follow them."""
+    if not (sensor := _sensor(model)):
+        return flow.tag[vertices]
+    entry = flow.label[flow.start[vertices]] - model.branch_count
+    sensed = model.choice_count + np.searchsorted(sensor.row_start, entry, "right") - 1
+    return np.where(entry < 0, flow.tag[vertices], sensed)
+
+
+def _described(model: Model, row: int, count: float, cost: float) -> Row:
+    if row < model.choice_count:
+        return Row(model.describe_choice(row), count, cost, outcomes(model, row))
+    sensor, row = _sensor(model), row - model.choice_count
+    assert sensor and model.observations
+    (action, state), *others = np.argwhere(sensor.row_of == row)
+    name = f'sensor in state {model.states.describe(state)}, after "{model.actions[action]}"'
+    entries = np.arange(*sensor.row_start[row : row + 2])
+    shown = likeliest(
+        sensor.probability.take(entries), model.observations.names.take(sensor.observation[entries])
+    )
+    return Row(name + f" and {len(others):,} more" * bool(others), count, cost, shown)
