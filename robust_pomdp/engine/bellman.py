@@ -1,16 +1,17 @@
 """The agent's best choice against nature's best row, with every rounding error bounded."""
 
+import math
 from typing import NamedTuple
 
-import numpy as np
 from numba import uint64
 
-from robust_pomdp.engine.jit import Array, inlined, kernel
-from robust_pomdp.engine.rows import INTERVALS, crumb, worst_row
+from robust_pomdp.engine.jit import Array, bare_kernel
+from robust_pomdp.engine.rows import GIVEN, INTERVALS, bare_inlined, crumb, worst_row
 
 FREE, AGENT_HELD, BOTH_HELD = 0, 1, 2
 ROUNDING = 2.0**-53
 TINY = 1e-300
+_INERTIA = 3.0
 
 
 class Game(NamedTuple):
@@ -31,8 +32,8 @@ class Game(NamedTuple):
     widest: int  # branches in the longest row
 
 
-@inlined
-def _mean(values: Array, p: Array, count: int) -> tuple[float, float]:
+@bare_inlined
+def mean(values: Array, p: Array, count: int) -> tuple[float, float]:
     """The mean of the values, and of their sizes."""
     total = size = 0.0
     for i in range(uint64(count)):
@@ -41,17 +42,47 @@ def _mean(values: Array, p: Array, count: int) -> tuple[float, float]:
     return total, size
 
 
-@kernel
+@bare_inlined
+def outclassed(game: Game, x: Array, origin: float, first: int, count: int, rival: float) -> bool:
+    """Whether a quick bound shows that the row's mean of `x - origin` is worse for the agent than `rival`.
+
+    Against the agent, nature does at least as well as the centre of its set. On the agent's side, it does
+    no better than with each branch at its better end.
+    """
+    opposed, sign = game.agent_maximises != game.nature_maximises, 1.0 if game.agent_maximises else -1.0
+    fixed = spread = room = size = 0.0
+    mass = 1.0
+    for b in range(uint64(first), uint64(first + count)):
+        t = uint64(game.successor[b])
+        value = game.discount * (x[t, 0] - origin + x[t, 1])
+        size += abs(value)
+        if len(game.branch_reward):
+            value += game.branch_reward[b]
+            size += abs(game.branch_reward[b])
+        low, width = game.lower[b], game.upper[b] - game.lower[b]
+        fixed += low * value
+        spread += width * (value if opposed else max(sign * value, 0.0))
+        room += width
+        mass -= low
+    if opposed:
+        bound = sign * (fixed + (spread * (mass / room) if room > max(mass, 0.0) else spread))
+    else:
+        bound = sign * fixed + spread if game.kind == INTERVALS else math.inf
+    return game.kind != GIVEN and bound + 16 * crumb(count) * (size + abs(rival) + abs(origin)) < sign * rival
+
+
+@bare_kernel
 def improve(
     game: Game,
     x: Array,
+    before: Array,
     side: float,
     hold: int,
-    relax: bool,
     chosen: Array,
+    scratch: Array,
     state: Array,
     slot: Array,
-    bar: Array,
+    toll: Array,
     choice: Array,
     gain: Array,
     noise: Array,
@@ -60,20 +91,23 @@ def improve(
 
     A value is the unevaluated sum of the two doubles `x[state]`. Only differences of values are weighted,
     so errors scale with them and a step between equal values gains exactly 0. Updates `choice[k]`, and its
-    distribution at `chosen[slot[k]:]`; a maximising agent changes only to gain more than `bar[k]`. With
-    `relax`, values move at once so as to gain `bar[k]`. Returns the number of changed choices.
+    distribution at `chosen[slot[k]:]`; a maximising agent changes only to gain well over `toll[k]`. Returns
+    the number of changed choices. `scratch` has two rows of `game.widest`.
+
+    Given a copy of the values as `before`, the sweep raises `x` as it goes, so that later states choose
+    with foresight. The gains are then those of the same moves at `before`, and prove nothing.
     """
     choice_start, branch_start, successor, lower, upper, kind, radius = game[:7]
-    choice_reward, branch_reward, discount, agent_maximises, nature_maximises, widest = game[7:]
-    values, p = np.empty(widest), np.empty(widest)
+    choice_reward, branch_reward, discount, agent_maximises, nature_maximises = game[7:12]
+    values, p = scratch[0], scratch[1]
     changes = 0
     for k in range(uint64(len(state))):
-        s = uint64(state[k])
+        s, place = uint64(state[k]), uint64(slot[k])
         high, low = x[s, 0], x[s, 1]
         decay = (1 - discount) * (high + low)
         # The discount itself may be a rounded decimal.
         drift = side * (ROUNDING * abs(high) + 8 * ROUNDING * abs(decay)) - decay if discount < 1 else 0.0
-        kept, best = choice[k], 0.0
+        kept, best, rival = choice[k], 0.0, 0.0
         offset = choice_start[s] - 1
         for turn in range(1 if hold else choice_start[s + uint64(1)] - offset):
             c = offset + turn if turn else kept
@@ -81,6 +115,10 @@ def improve(
                 continue
             first = branch_start[uint64(c)]
             count = branch_start[uint64(c + 1)] - first
+            reward = choice_reward[uint64(c)] if len(choice_reward) else 0.0
+            slack = (16 * ROUNDING if agent_maximises else -16 * ROUNDING) * abs(reward)
+            if turn and outclassed(game, x, high + low, first, count, rival - drift - reward - slack):
+                continue
             for i in range(uint64(count)):
                 t = uint64(successor[uint64(first) + i])
                 coarse, fine = x[t, 0] - high, x[t, 1] - low
@@ -90,30 +128,31 @@ def improve(
             doubt = 0.0
             if hold == BOTH_HELD:
                 for i in range(uint64(count)):
-                    p[i] = chosen[uint64(slot[k]) + i]
+                    p[i] = chosen[place + i]
             else:
                 reach = radius[uint64(c)] if kind != INTERVALS else 0.0
                 doubt = worst_row(kind, values, lower, upper, first, count, reach, nature_maximises, p)
-            total, size = _mean(values, p, count)
-            reward = choice_reward[uint64(c)] if len(choice_reward) else 0.0
+            total, size = mean(values, p, count)
             doubt += 3 * crumb(count) * (size + abs(reward)) + (TINY if size > 0 else 0.0)
             total = (total + reward + side * doubt) + drift
-            if turn == 0 or (total > max(best, bar[k]) if agent_maximises else total < best):
+            if turn == 0 or (total > rival if agent_maximises else total < rival):
                 best, choice[k], noise[k] = total, c, doubt
+                rival = max(best, _INERTIA * toll[k]) if agent_maximises else best
                 for i in range(uint64(count)):
-                    chosen[uint64(slot[k]) + i] = p[i]
+                    chosen[place + i] = p[i]
         gain[k] = best
         changes += choice[k] != kept
-        if relax:
-            leaving = 1 - discount
-            first = branch_start[choice[k]]
-            for b in range(first, branch_start[choice[k] + 1]):
-                leaving += discount * chosen[slot[k] + b - first] if successor[b] != state[k] else 0.0
-            x[s, 1] += (best - bar[k]) / leaving if leaving > 0 else 0.0
+        if len(before):
+            first, foreseen = branch_start[uint64(choice[k])], 0.0
+            for i in range(uint64(branch_start[uint64(choice[k] + 1)] - first)):
+                t = uint64(successor[uint64(first) + i])
+                foreseen += chosen[place + i] * (x[t, 1] - before[t, 1])
+            gain[k] -= discount * foreseen
+            x[s, 1] += best - toll[k] if side < 0 else max(best, 0.0)
     return changes
 
 
-@kernel
+@bare_kernel
 def shift(x: Array, state: Array, change: Array) -> None:
     """Add to two-double values without losing either's digits (Knuth's two-sum)."""
     for k in range(uint64(len(state))):

@@ -8,6 +8,8 @@ from numba import uint64
 from robust_pomdp.engine.jit import Array, fast_kernel, inlined, kernel
 from robust_pomdp.engine.krylov import fixed_point
 
+_LEAKING = 1e-4  # the share of a dropped flow that leaks, in case it was the only way out
+
 
 class Chain(NamedTuple):
     """The equations `leak[i] * x[i] + sum(weight * (x[i] - x[column])) = b[i]`, without self-loops."""
@@ -19,9 +21,10 @@ class Chain(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """Row `i` has earlier columns from `start[2 i]`, and later ones from `start[2 i + 1]`."""
+    """Rows of earlier columns fill the entries from the front, and rows of later ones from the back."""
 
-    start: Array
+    front: Array  # rises: row `i` is `front[i]:front[i + 1]`
+    back: Array  # falls: row `i` is `back[i + 1]:back[i]`
     column: Array
     weight: Array
     inverse: Array  # of each pivot
@@ -37,17 +40,17 @@ def assemble(
     slot: Array,
     chosen: Array,
     chain: Chain,
+    ending: Array,
 ) -> bool:
     """Write the chosen rows over the unknowns `position[state]`; a state whose value is known has -1.
 
-    Returns whether each row leaks or leads to an earlier one, which shows that the chain ends.
+    Returns whether a few sweeps show that the chain ends from everywhere. `ending` comes all false.
     """
     start, column, weight, leak = chain
     size = uint64(0)
-    ends = True
     for k in range(uint64(len(choice))):
         first, last = uint64(branch_start[uint64(choice[k])]), uint64(branch_start[uint64(choice[k] + 1)])
-        lost, descends = 1 - discount, False
+        lost = 1 - discount
         for b in range(first, last):
             p, t = discount * chosen[uint64(slot[k]) + b - first], position[uint64(successor[b])]
             if t < 0:
@@ -55,10 +58,20 @@ def assemble(
             elif p > 0 and t != np.int64(k):
                 column[size], weight[size] = t, p
                 size += uint64(1)
-                descends |= t < np.int64(k)
         start[k + uint64(1)], leak[k] = size, lost
-        ends &= descends or lost > 0
-    return ends
+    left = len(choice)
+    for sweep in range(16):
+        for step in range(len(choice)):
+            i = uint64(len(choice) - 1 - step if sweep % 2 else step)
+            if not ending[i]:
+                e, last = uint64(start[i]), uint64(start[i + uint64(1)])
+                while leak[i] == 0 and e < last and not ending[uint64(column[e])]:
+                    e += uint64(1)
+                ending[i] = leak[i] > 0 or e < last
+                left -= ending[i]
+        if not left:
+            break
+    return not left
 
 
 @inlined
@@ -84,19 +97,20 @@ def _pop(heap: Array, size: int) -> None:
 
 
 @fast_kernel
-def eliminate(chain: Chain, drop: float, lump: float, factors: Factors, work: Array, marks: Array) -> int:
+def eliminate(chain: Chain, drop: float, factors: Factors, work: Array, marks: Array) -> int:
     """Eliminate the states in order. Returns the operations used, or -1 when `factors` is full.
 
     Pivots are sums of what leaves a state, so nothing is subtracted and the rarest exit keeps its digits
-    (Grassmann, Taksar and Heyman, 1985). Flows below `drop` times their row's are left out: the share
-    `lump` of them stays at the state, which keeps smooth errors right, and the rest leaks.
+    (Grassmann, Taksar and Heyman, 1985). Flows below `drop` times their row's are left out. They stay
+    at their state instead, which keeps smooth errors right.
     """
-    start, column, weight, inverse = factors
+    front, back, column, weight, inverse = factors
     flow, leaks = work[0], work[1]
     seen, heap, later = marks[0], marks[1], marks[2]
     for i in range(len(inverse)):
         seen[i] = -1
-    size = operations = 0
+    size = operations = front[0] = 0
+    back[0] = len(column)
     for i in range(len(inverse)):
         leak, dropped, earlier_count, later_count = chain.leak[i], 0.0, 0, 0
         least = 0.0
@@ -121,7 +135,7 @@ def eliminate(chain: Chain, drop: float, lump: float, factors: Factors, work: Ar
                     else:
                         later[uint64(later_count)] = j
                         later_count += 1
-            if size + later_count >= len(column):
+            if size + later_count >= back[i]:
                 return -1
             if not earlier_count:
                 break
@@ -132,34 +146,33 @@ def eliminate(chain: Chain, drop: float, lump: float, factors: Factors, work: Ar
             column[uint64(size)], weight[uint64(size)] = j, factor
             size += 1
             leak += factor * leaks[j]
-            first, last = uint64(start[2 * np.int64(j) + 1]), uint64(start[2 * np.int64(j) + 2])
-        leak += (1 - lump) * dropped
+            first, last = uint64(back[j + uint64(1)]), uint64(back[j])
+        leak += _LEAKING * dropped
         pivot = leak
         for e in range(uint64(later_count)):
             pivot += flow[uint64(later[e])]
         inverse[i] = 1 / pivot if pivot > 0 else 0.0
         leaks[i] = leak * inverse[i] if pivot > 0 else 1.0
-        start[2 * i + 1] = size
+        front[i + 1], back[i + 1] = size, back[i] - later_count
         for e in range(uint64(later_count)):
-            column[uint64(size)], weight[uint64(size)] = later[e], flow[uint64(later[e])] * inverse[i]
-            size += 1
-        start[2 * i + 2] = size
+            place = uint64(back[i + 1]) + e
+            column[place], weight[place] = later[e], flow[uint64(later[e])] * inverse[i]
     return operations
 
 
 @fast_kernel
 def substitute(factors: Factors, b: Array, scale: Array, x: Array) -> None:
     """Solve the eliminated equations for the right-hand side `b * scale`."""
-    start, column, weight, inverse = factors
+    front, back, column, weight, inverse = factors
     for i in range(len(x)):
         total = b[i] * scale[i]
-        for e in range(uint64(start[2 * i]), uint64(start[2 * i + 1])):
+        for e in range(uint64(front[i]), uint64(front[i + 1])):
             total += weight[e] * x[uint64(column[e])]
         x[i] = total * inverse[i]
-    for back in range(len(x)):
-        i = uint64(len(x) - 1 - back)
+    for done in range(len(x)):
+        i = uint64(len(x) - 1 - done)
         total = x[i]
-        for e in range(uint64(start[i + i + uint64(1)]), uint64(start[i + i + uint64(2)])):
+        for e in range(uint64(back[i + uint64(1)]), uint64(back[i])):
             total += weight[e] * x[uint64(column[e])]
         x[i] = total
 

@@ -154,16 +154,31 @@ def components(start: Array, column: Array, component: Array, finished: Array, w
 
 
 @kernel
-def fates(start: Array, column: Array, leak: Array, component: Array, ordered: Array, fate: Array) -> None:
-    """For each component of a chain: the one closed component it ends in, -1 if it can leak, else -2.
-
-    `ordered` lists the nodes by rising component, and `fate` comes as each component's own number.
-    """
+def mark_leaking(
+    start: Array, column: Array, leak: Array, component: Array, ordered: Array, out: Array
+) -> None:
+    """Mark the components of a chain that can reach a leak. `ordered` lists the nodes by rising component."""
     for node in ordered:
-        own = component[node]
-        if leak[node] > 0:
-            fate[own] = -1
+        leaks = leak[node] > 0
         for e in range(start[node], start[node + 1]):
-            other = component[column[e]]
-            if other != own and fate[own] != -1 and fate[own] != fate[other]:
-                fate[own] = fate[other] if fate[own] == own or fate[other] == -1 else -2
+            leaks |= out[component[column[e]]]
+        out[component[node]] |= leaks
+
+
+@kernel
+def unite_level(start: Array, column: Array, high: Array, low: Array, reach: Array, root: Array) -> None:
+    """Unite neighbours whose values `high + low` differ by at most the `reach` of both.
+
+    `root` comes as each node's own number, and leaves as the least one in its set.
+    """
+    for node in range(len(root)):
+        for e in range(start[node], start[node + 1]):
+            a, b = node, np.int64(column[e])
+            if abs(high[a] - high[b] + (low[a] - low[b])) <= min(reach[a], reach[b]):
+                while root[a] != root[b]:  # Rem's algorithm
+                    if root[a] < root[b]:
+                        a, b = b, a
+                    above, root[a] = root[a], root[b]
+                    a = above
+    for node in range(len(root)):
+        root[node] = root[root[node]]

@@ -1,17 +1,16 @@
 """One step of backward induction, with its rounding error bounded."""
 
-import numpy as np
 from numba import uint64
 
-from robust_pomdp.engine.bellman import Game
-from robust_pomdp.engine.jit import Array, kernel
+from robust_pomdp.engine.bellman import Game, mean, outclassed
+from robust_pomdp.engine.jit import Array, bare_kernel
 from robust_pomdp.engine.rows import INTERVALS, crumb, worst_row
 
 BLOCK = 64  # states that are recomputed, or skipped, together
 FAINT = 1e-200  # smaller probabilities are raised to this, so that 0 means impossible
 
 
-@kernel
+@bare_kernel
 def block_spans(game: Game, moving: Array, first: Array, last: Array) -> None:
     """Widen each block's `first` and `last` to the blocks that hold its moving successors."""
     for s in range(len(moving)):
@@ -25,7 +24,7 @@ def block_spans(game: Game, moving: Array, first: Array, last: Array) -> None:
                     last[s // BLOCK] = max(last[s // BLOCK], t // BLOCK)
 
 
-@kernel
+@bare_kernel
 def step_back(
     game: Game,
     chances: bool,
@@ -35,6 +34,7 @@ def step_back(
     out: Array,
     choice: Array,
     changed: Array,
+    scratch: Array,
     switched: Array,
     blocks: Array,
 ) -> tuple[float, float, int]:
@@ -45,8 +45,8 @@ def step_back(
     `chances`, they are 0 or 1 only when exactly so.
     """
     choice_start, branch_start, successor, lower, upper, kind, radius = game[:7]
-    choice_reward, branch_reward, _, agent_maximises, nature_maximises, widest = game[7:]
-    values, p = np.empty(widest), np.empty(widest)
+    choice_reward, branch_reward, _, agent_maximises, nature_maximises = game[7:12]
+    values, p = scratch[0], scratch[1]
     absolute = relative = 0.0
     switches = 0
     for block in blocks:
@@ -62,22 +62,21 @@ def step_back(
                     continue
                 first = branch_start[uint64(c)]
                 count = branch_start[uint64(c + 1)] - first
+                reward = choice_reward[uint64(c)] if len(choice_reward) else 0.0
+                if turn and outclassed(game, x, x[s, 0], first, count, best - reward - x[s, 0]):
+                    continue
                 for i in range(uint64(count)):
                     paid = branch_reward[uint64(first) + i] if len(branch_reward) else 0.0
-                    values[i] = x[uint64(successor[uint64(first) + i])] + paid
+                    values[i] = x[uint64(successor[uint64(first) + i]), 0] + paid
                 reach = radius[uint64(c)] if kind != INTERVALS else 0.0
                 doubt = worst_row(kind, values, lower, upper, first, count, reach, nature_maximises, p)
-                total = size = 0.0
-                for i in range(uint64(count)):
-                    total += p[i] * values[i]
-                    size += p[i] * abs(values[i])
+                total, size = mean(values, p, count)
                 if chances and not FAINT < total < 1 - 1e-6:
                     least, most = 1.0, 0.0
                     for i in range(uint64(count)):
                         if p[i] > 0:
                             least, most = min(least, values[i]), max(most, values[i])
                     total = least if least == most else min(max(total, FAINT), 1 - 2.0**-53)
-                reward = choice_reward[uint64(c)] if len(choice_reward) else 0.0
                 total += reward
                 rounding = 4 * crumb(count) * (size + abs(reward))
                 absolute = max(absolute, doubt + rounding)
@@ -87,8 +86,8 @@ def step_back(
                 lead = total - best if agent_maximises else best - total
                 if turn == 0 or lead > (0.0 if total == 1 or best == 1 else rounding):
                     best, choice[s] = total, c
-            out[s] = best
-            differs |= best != x[s]
+            out[s, 0] = best
+            differs |= best != x[s, 0]
             if choice[s] != kept:
                 switched[switches] = s
                 switches += 1

@@ -2,21 +2,38 @@
 
 import math
 
-from numba import uint64
+from numba import int64, uint64
 
-from robust_pomdp.engine.jit import Array, inlined, inner
+from robust_pomdp.engine.jit import Array, Function, _compiler, bare_inner, fast_kernel
 
 INTERVALS, L1, KL = 0, 1, 2
+GIVEN = 3  # a distribution that another solver found best, to within `radius` times the values' size
 HUGE = 1e250  # a value beyond this counts as infinite
 
 
-@inlined
+def bare_inlined(function: Function) -> Function:
+    """Merged into the kernel that calls it, since a call would copy every array's descriptor."""
+    return _compiler(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+@bare_inlined
 def crumb(count: int) -> float:
     """How far rounding can move a sum of `count` probabilities. Less mass than this is no mass."""
     return (count + 1) * 2.0**-51
 
 
-@inner
+@fast_kernel
+def _room_around(values: Array, room: Array, count: int, sign: float, pivot: float) -> tuple[float, float]:
+    """The room at values below the pivot, and at it. The error bounds hold for sums in any order."""
+    below = level = 0.0
+    for i in range(uint64(count)):
+        value, space = sign * values[i], room[i]
+        below += space if value < pivot else 0.0
+        level += space if value == pivot else 0.0
+    return below, level
+
+
+@bare_inner
 def _pour(values: Array, room: Array, count: int, sign: float, mass: float) -> float:
     """Pour `mass` into the branches by rising `sign * values`, and overwrite `room` with what each gets.
 
@@ -28,10 +45,7 @@ def _pour(values: Array, room: Array, count: int, sign: float, mass: float) -> f
     at = count // 2
     while True:
         pivot = sign * values[uint64(at)]
-        below = level = 0.0
-        for i in range(uint64(count)):
-            below += room[i] if sign * values[i] < pivot else 0.0
-            level += room[i] if sign * values[i] == pivot else 0.0
+        below, level = _room_around(values, room, count, sign, pivot)
         left = mass - below
         if left <= tolerance:
             ceiling = pivot
@@ -59,25 +73,55 @@ def _pour(values: Array, room: Array, count: int, sign: float, mass: float) -> f
     return pivot if settled else math.nan
 
 
-@inlined
+@bare_inlined
+def _pour_short(
+    values: Array, lower: Array, upper: Array, first: int, count: int, sign: float, mass: float, out: Array
+) -> float:
+    """As `_pour`, with the room between the bounds, and without a jump that could be mispredicted."""
+    tolerance, pivot = crumb(count), math.nan
+    for i in range(uint64(count)):
+        value, left = sign * values[i], mass
+        for j in range(uint64(count)):
+            other, room = sign * values[j], upper[uint64(first) + j] - lower[uint64(first) + j]
+            left -= room * ((other < value) | ((other == value) & (j < i)))
+        room = upper[uint64(first) + i] - lower[uint64(first) + i]
+        out[i] = min(room, left) * (left > tolerance)
+        pivot = value if (left > tolerance) & (left < room - tolerance) else pivot
+    return pivot
+
+
+@bare_inlined
 def _within_intervals(
     values: Array, lower: Array, upper: Array, first: int, count: int, sign: float, out: Array
 ) -> float:
-    mass = 1.0
+    mass, pivot = 1.0, math.nan
     for i in range(uint64(count)):
-        out[i] = upper[uint64(first) + i] - lower[uint64(first) + i]
         mass -= lower[uint64(first) + i]
-    pivot = _pour(values, out, count, sign, mass)
+        out[i] = 0.0
+    if mass <= crumb(count):
+        pass
+    elif count == 2:  # a constant length lets the compiler unroll the loops
+        pivot = _pour_short(values, lower, upper, first, int64(2), sign, mass, out)
+    elif count == 3:
+        pivot = _pour_short(values, lower, upper, first, int64(3), sign, mass, out)
+    elif count == 4:
+        pivot = _pour_short(values, lower, upper, first, int64(4), sign, mass, out)
+    else:
+        for i in range(uint64(count)):
+            out[i] = upper[uint64(first) + i] - lower[uint64(first) + i]
+        pivot = _pour(values, out, count, sign, mass)
+    for i in range(uint64(count)):
+        out[i] += lower[uint64(first) + i]
+    if not math.isnan(pivot):
+        return crumb(count) * abs(pivot)
     doubt = 0.0
     for i in range(uint64(count)):
-        low = lower[uint64(first) + i]
-        out[i] += low
-        room = min(crumb(count), upper[uint64(first) + i] - low)
-        doubt += room * abs(values[i]) if out[i] > 0 and room > 0 else 0.0
-    return doubt if math.isnan(pivot) else crumb(count) * abs(pivot)
+        room = min(crumb(count), upper[uint64(first) + i] - lower[uint64(first) + i])
+        doubt += room * abs(values[i]) if (out[i] > 0) & (room > 0) else 0.0
+    return doubt
 
 
-@inner
+@bare_inner
 def _within_l1(values: Array, count: int, radius: float, sign: float, out: Array) -> float:
     """Half the radius moves from the worst branches to the best one. `out` comes with the centre."""
     best = 0
@@ -87,14 +131,19 @@ def _within_l1(values: Array, count: int, radius: float, sign: float, out: Array
     moved = min(radius / 2, 1.0)
     _pour(values, out, count, sign, 1 - moved)
     out[best] += moved
-    doubt = 0.0
+    return crumb(count) * _largest(values, out, count)
+
+
+@bare_inner
+def _largest(values: Array, p: Array, count: int) -> float:
+    """The size of the largest value that has any probability."""
+    size = 0.0
     for i in range(count):
-        if out[i] > 0:
-            doubt = max(doubt, crumb(count) * abs(values[i]))
-    return doubt
+        size = max(size, abs(values[i]) if p[i] > 0 else 0.0)
+    return size
 
 
-@inner
+@bare_inner
 def _within_kl(
     values: Array, centre: Array, first: int, count: int, radius: float, sign: float, out: Array
 ) -> float:
@@ -150,7 +199,7 @@ def _within_kl(
     return miss * (spread / tilt + (abs(mean - spread * value) + rounding * mean) / spare + spread * value)
 
 
-@inner
+@bare_inlined
 def worst_row(
     kind: int,
     values: Array,
@@ -176,6 +225,8 @@ def worst_row(
         out[i] = lower[first + i]
     if radius == 0:
         return 0.0
+    if kind == GIVEN:
+        return radius * _largest(values, out, count)
     if kind == L1:
         return _within_l1(values, count, radius, sign, out)
     return _within_kl(values, lower, first, count, radius, sign, out)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robust_pomdp.formats.files import require_version
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.valuations import Valuations
@@ -37,8 +38,9 @@ def to_text(policy: StatePolicy) -> str:
 
 
 def from_json(data: dict[str, Any]) -> StatePolicy:
-    if (version := data.get("version")) != VERSION:
-        raise InputError(f"policy format version {version} is unknown; this release reads {VERSION}")
+    if type(version := data.get("version")) is not int or version < 1:
+        raise InputError('the policy needs a "version", which is a whole number from 1')
+    require_version(version, VERSION, "policy format version")
     numbers: dict[str, int] = {}
 
     def actions(record: Any, count: int | None) -> Ints:

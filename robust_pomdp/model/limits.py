@@ -29,7 +29,10 @@ EXACT_BRANCHES = 20_000  # of a model solved in fractions
 EXACT_STEPS = 1000
 EXACT_WORK = 500_000  # branches times steps
 TIE_BRANCHES = 2000  # up to which fractions settle, unasked, what doubles cannot
+CONVEX_BRANCHES = 5000  # of a model whose rows are cvxpy sets
+CONVEX_REMOVABLE = 6  # successors that one such row can remove, without a discount or step bound
 POLICY_SWITCHES = 200_000_000  # changes of action in a step-bounded policy
+PRODUCT_PAIRS = 500_000_000  # vertices of a family's graph times a controller's nodes
 
 
 def require(count: int, limit: int, what: str) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from robust_pomdp.engine import bellman
 from robust_pomdp.engine.bellman import AGENT_HELD, Game
 from robust_pomdp.model import normal_form
 from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
-from robust_pomdp.model.model import Intervals, Model, Rewards
+from robust_pomdp.model.model import ConvexSets, Intervals, Model, Rewards
 from robust_pomdp.policies.state_policy import StatePolicy, Switches
+from robust_pomdp.solvers.interval.game import Answering
 from robust_pomdp.solvers.interval.iteration import paired
 from robust_pomdp.solvers.interval.problem import LOST
 from robust_pomdp.solvers.result import Result
@@ -69,6 +70,7 @@ class VisibleResult(Result):
     verdict: bool | None = None  # of a threshold, where the graph decides it
     _model: Model = field(repr=False)
     _game: Game = field(repr=False)
+    _answering: Answering = field(repr=False)
     _sign: int = field(repr=False)
     _moving: Mask = field(repr=False)
     _solution: Solution = field(repr=False)
@@ -76,6 +78,11 @@ class VisibleResult(Result):
     @property
     def value(self) -> float | bool | None:
         return super().value if self.verdict is None else self.verdict
+
+    def to_json(self) -> dict[str, Any]:
+        if not isinstance(self._model.row_sets, ConvexSets):
+            return super().to_json()
+        return super().to_json() | {"assumes": "cvxpy solved each row to its stated tolerance"}
 
     @property
     def choices(self) -> Ints:
@@ -119,8 +126,8 @@ class VisibleResult(Result):
 
     def _rows(self, x: Floats, origin: Ints, side: float) -> tuple[Floats, Floats]:
         """What each choice gains over the value of its `origin`, and nature's distributions."""
-        game, count = self._game, len(origin)
+        game, count = self._answering(self._game, x), len(origin)
         chosen, (bar, gain, noise) = np.zeros(len(game.successor)), np.zeros((3, count))
         items = origin, game.branch_start[:-1], bar, np.arange(count), gain, noise
-        bellman.improve(game, x, side, AGENT_HELD, False, chosen, *items)
+        bellman.improve(game, x, x[:0], side, AGENT_HELD, chosen, np.empty((2, game.widest)), *items)
         return gain, chosen

@@ -14,7 +14,7 @@ from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.state_policy import Switches
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval.answer import Plan, Solution
-from robust_pomdp.solvers.interval.game import Workers, reward_range
+from robust_pomdp.solvers.interval.game import Answering, Workers, reward_range
 from robust_pomdp.solvers.interval.iteration import paired
 
 
@@ -34,11 +34,11 @@ class Induction:
     def __init__(self, game: Game, objective: Objective, moving: Mask, given: Plan | None) -> None:
         self._game, self._moving, self._given = game, moving, given
         self._chances = objective.kind != "cumulative"
-        self.x = last_values(objective, len(moving))
+        self.x = paired(last_values(objective, len(moving)))
         self.previous = self.x.copy()
         self.choice = (given.choice if given else game.choice_start[:-1]).copy()
         self.done = 0
-        self._absolute = self._relative = self._largest = 0.0
+        self._absolute = self._relative = 0.0
         self._first = np.arange(-(-len(moving) // BLOCK))
         self._last, self._changed = self._first.copy(), np.ones(len(self._first), bool)
         horizon.block_spans(game, moving, self._first, self._last)
@@ -50,7 +50,7 @@ class Induction:
         pending = self._given and (self._given.switches.steps_left[-1:] > self.done).any()
         return not (pending or self._changed.any())
 
-    def step(self) -> Ints:
+    def step(self, answering: Answering) -> Ints:
         """Take one more step, and return the states whose choice it changed."""
         self.done += 1
         if self._given:
@@ -62,11 +62,13 @@ class Induction:
             before = np.concatenate(([0], np.cumsum(self._changed)))
             blocks = np.flatnonzero(before[self._last + 1] > before[self._first])
         self.x, self.previous = self.previous, self.x
-        shared = self._game, self._chances, self._given is not None, self._moving, self.previous, self.x
+        game = answering(self._game, self.previous)
+        shared = game, self._chances, self._given is not None, self._moving, self.previous, self.x
 
         def run(part: slice) -> Ints:
             switched = self._switched[part.start * BLOCK :]
-            *errors, count = horizon.step_back(*shared, self.choice, self._changed, switched, blocks[part])
+            written = self.choice, self._changed, np.empty((2, self._game.widest)), switched
+            *errors, count = horizon.step_back(*shared, *written, blocks[part])
             found.append(errors)
             return switched[:count]
 
@@ -93,13 +95,19 @@ class Induction:
 
 
 def solve_bounded(
-    game: Game, objective: Objective, moving: Mask, steps: int, given: Plan | None, budget: Budget
+    game: Game,
+    answering: Answering,
+    objective: Objective,
+    moving: Mask,
+    steps: int,
+    given: Plan | None,
+    budget: Budget,
 ) -> Solution:
     """The best plan or, with a `given` one, its values."""
     induction = Induction(game, objective, moving, given)
     last, found, entries = induction.choice.copy(), [Switches.none()], 0
     while induction.done < steps and not induction.stationary and not budget.spent:
-        states = induction.step()
+        states = induction.step(answering)
         if induction.done == 1:
             last = induction.choice.copy()
         elif len(states):
@@ -107,9 +115,9 @@ def solve_bounded(
             entries += len(states)
             limits.require(entries, limits.POLICY_SWITCHES, "changes of action in the policy")
     switches = Switches(*map(np.concatenate, zip(*found, strict=True)))
-    x, guide = induction.x, paired(induction.previous)
+    x, guide = induction.x[:, 0], induction.previous
     if induction.done == steps or induction.stationary:
-        values, after = induction.bounds(x, steps), induction.bounds(induction.previous, steps)
+        values, after = induction.bounds(x, steps), induction.bounds(guide[:, 0], steps)
         return Solution(
             values, after, guide, given or Plan(last, switches), induction.done, (x > 0) & (x < 1)
         )

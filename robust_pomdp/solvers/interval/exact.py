@@ -21,7 +21,7 @@ from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval.answer import Plan, Solution
 from robust_pomdp.solvers.interval.bounded import last_values
 from robust_pomdp.solvers.interval.problem import LOST, Problem
-from robust_pomdp.solvers.interval.proof import Certificate
+from robust_pomdp.solvers.interval.iteration import Certificate
 
 Vector: TypeAlias = list[Fraction]
 _ZERO, _ONE = Fraction(0), Fraction(1)
@@ -104,13 +104,13 @@ def solve_exactly(
     """
     game, states = RationalGame(problem.game), problem.open.tolist()
     x, choice = list(map(Fraction, problem.known.tolist())), problem.choice.copy()
-    if below:
+    if below is not None:
         guide, choice[states] = (
             [Fraction(high) + Fraction(low) for high, low in below.x.tolist()],
             below.choice,
         )
     else:
-        guide = x if problem.nearness is None else list(map(Fraction, (1e60 * problem.nearness).tolist()))
+        guide = x if problem.nearness is None else list(map(Fraction, problem.nearness.tolist()))
     picked = {c: game.worst(c, guide) for state in states for c in game.offered(state)}
 
     def nature_improves() -> bool:

@@ -2,20 +2,26 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from robust_pomdp.engine import rows
 from robust_pomdp.engine.bellman import Game
+from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, starts
-from robust_pomdp.model.errors import unknown
+from robust_pomdp.model.errors import InputError, unknown
 from robust_pomdp.model.model import Balls, Intervals, Model, Rewards
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.solvers.budget import cores
 
 T = TypeVar("T")
+Answering: TypeAlias = Callable[[Game, Floats], Game]  # fixes rows that no kernel can optimise, given values
 _BRANCHES_PER_THREAD = 40_000
+
+
+def unchanged(game: Game, _: Floats) -> Game:
+    return game
 
 
 def rewards_of(model: Model, objective: Objective) -> Rewards:
@@ -33,6 +39,8 @@ def game_of(model: Model, objective: Objective, sign: int) -> Game:
         if part is None:
             return np.zeros(0)
         end = part.upper if objective.nature == "max" else part.lower
+        if max(end.max(), -end.min()) > limits.REWARD:
+            raise InputError(f"a reward is beyond the limit of {limits.REWARD:g} in size; use a larger unit")
         return sign * end if end.any() else np.zeros(0)
 
     rewards = rewards_of(model, objective)
@@ -91,6 +99,12 @@ def reward_range(game: Game) -> tuple[float, float]:
     """Bounds on the reward of one step, around 0."""
     parts = (game.choice_reward, game.branch_reward)
     return sum(float(p.min(initial=0)) for p in parts), sum(float(p.max(initial=0)) for p in parts)
+
+
+def negligible(game: Game) -> float:
+    """Where rewards of both signs can cancel, values count as at least this large."""
+    least, most = reward_range(game)
+    return 1e-6 * (most - least) if least < 0 < most else 0.0
 
 
 class Workers:

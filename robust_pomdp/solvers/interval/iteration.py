@@ -1,6 +1,7 @@
 """The state of policy iteration: values, both players' moves, and the steps that change them."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,15 @@ from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval import linear
 from robust_pomdp.solvers.interval.game import Workers
 from robust_pomdp.solvers.interval.problem import Problem
+
+SMALLEST = 1e-270  # values are not told apart below this
+
+
+class Certificate(NamedTuple):
+    """Two-double values per state, and the agent's choices in the open states, as a check passed them."""
+
+    x: Floats
+    choice: Ints
 
 
 def paired(values: Floats) -> Floats:
@@ -32,51 +42,56 @@ class Iteration:
         self.gain, self.noise = np.zeros((2, count))
         self.position = np.full(len(self.x), -1, np.int32)
         self.position[problem.open] = np.arange(count)
-        self.passes = 0
+        self.passes = self.repairs = 0
+        self._high = 2 * problem.open.astype(np.intp)
         slots = starts(np.maximum.reduceat(np.diff(game.branch_start), game.choice_start[:-1])[problem.open])
         self._slot, self._chosen = slots[:-1], np.zeros(slots[-1])
         self._chain = Chain(
             np.zeros(count + 1, np.int32), np.empty(slots[-1], np.int32), np.empty(slots[-1]), np.empty(count)
         )
-        self.linear = linear.LinearSolver(count, int(slots[-1]), budget)
-        self._workers = Workers(game)
+        self.linear = linear.LinearSolver(count, budget)
+        self._workers, self.is_large = Workers(game), not self.linear.is_exact
 
     @property
     def values(self) -> Floats:
-        return self.x[:, 0][self.problem.open]
+        return self.x.ravel().take(self._high)
 
-    def improve(self, side: float, hold: int, bar: Floats, x: Floats | None = None) -> int:
+    def certificate(self) -> Certificate:
+        return Certificate(self.x.copy(), self.choice.copy())
+
+    def improve(self, side: float, hold: int, toll: Floats, foresee: bool = False) -> int:
         """Let the players answer the values; see `bellman.improve`."""
-        items = (self.problem.open, self._slot, bar, self.choice, self.gain, self.noise)
-        shared = (self.game, self.x if x is None else x, side, hold, False, self._chosen)
         self.passes += 1
-        return sum(self._workers.map(lambda k: bellman.improve(*shared, *(a[k] for a in items)), len(bar)))
+        self.game = self.problem.answering(self.problem.game, self.x)
+        return sum(
+            self._workers.map(lambda k: self._improve(k, self.x, side, hold, toll, foresee), len(toll))
+        )
 
-    def relax(self, margin: Floats) -> None:
-        """A sweep of value iteration, which carries a change of plan along a whole path at once."""
-        self._improve_some(self._successors_first, self.x, FREE, margin, relax=True)
-        self.shift(np.zeros(len(margin)))
+    def improve_along_paths(self, side: float, toll: Floats) -> int:
+        """Foresee in depth-first order, which carries a change of plan along a whole path at once."""
+        self.passes += 1
+        self.game = self.problem.answering(self.problem.game, self.x)
+        return self._improve(self._successors_first, self.x, side, FREE, toll, True)
 
     def shift(self, change: Floats) -> None:
         bellman.shift(self.x, self.problem.open, change)
 
     def head_for_the_end(self) -> None:
         """Start from the moves that come nearest to the end on average."""
-        assert self.problem.nearness is not None
-        bar = np.full(len(self.choice), -np.inf)
-        self.improve(-1.0, FREE, bar, paired(1e60 * self.problem.nearness))
-        self.improve(-1.0, BOTH_HELD, bar)
+        toll = np.full(len(self.choice), -np.inf)
+        guide = self._guided()
+        self._workers.map(lambda k: self._improve(k, guide, -1.0, FREE, toll), len(toll))
 
     def ending_chain(self) -> Chain:
         """The chain of the present moves, after the maximiser's are mended wherever it would never end."""
         chain, ends = self.chain(self.position, slice(None))
-        if not ends and len(trapped := np.flatnonzero(linear.fates(chain)[1] != -1)):
-            assert self.problem.nearness is not None
+        if not ends and len(trapped := linear.endless(chain)):
+            self.repairs += 1
             if self.game.agent_maximises:
                 self.choice[trapped] = self.problem.choice[self.problem.open[trapped]]
-            bar = np.zeros(len(self.choice))
-            self._improve_some(trapped, paired(1e60 * self.problem.nearness), AGENT_HELD, bar)
-            self._improve_some(trapped, self.x, BOTH_HELD, bar)
+            toll = np.zeros(len(self.choice))
+            self._improve(trapped, self._guided(), -1.0, AGENT_HELD, toll)
+            self._improve(trapped, self.x, -1.0, BOTH_HELD, toll)
             chain, _ = self.chain(self.position, slice(None))
         return chain
 
@@ -87,13 +102,26 @@ class Iteration:
             start=self._chain.start[: len(choice) + 1], leak=self._chain.leak[: len(choice)]
         )
         moves = (position, choice, self._slot[rows], self._chosen)
-        return chain, elimination.assemble(game.branch_start, game.successor, game.discount, *moves, chain)
+        return chain, elimination.assemble(
+            game.branch_start, game.successor, game.discount, *moves, chain, np.zeros(len(choice), bool)
+        )
 
-    def _improve_some(self, items: Ints, x: Floats, hold: int, bar: Floats, relax: bool = False) -> None:
+    def _guided(self) -> Floats:
+        """Values in which nearness to the end outweighs every reward."""
+        assert self.problem.nearness is not None
+        guide = paired(self.problem.nearness)
+        self.game = self.problem.answering(self.problem.game, guide)
+        return guide
+
+    def _improve(
+        self, items: Ints | slice, x: Floats, side: float, hold: int, toll: Floats, foresee: bool = False
+    ) -> int:
+        seen = (x.copy(), x) if foresee else (x, x[:0])
+        shared = self.game, *seen, side, hold, self._chosen, np.empty((2, self.game.widest + 16))
         results = self.choice[items], self.gain[items], self.noise[items]
-        given = self.problem.open[items], self._slot[items], bar[items]
-        bellman.improve(self.game, x, -1.0, hold, relax, self._chosen, *given, *results)
+        changes = bellman.improve(*shared, self.problem.open[items], self._slot[items], toll[items], *results)
         self.choice[items], self.gain[items], self.noise[items] = results
+        return changes
 
     @cached_property
     def _successors_first(self) -> Ints:

@@ -4,16 +4,15 @@ import numpy as np
 
 from robust_pomdp.engine import elimination, graph
 from robust_pomdp.engine.elimination import Chain, Factors
-from robust_pomdp.model.arrays import Floats, Ints
+from robust_pomdp.model.arrays import Floats, Ints, owners
 from robust_pomdp.solvers.budget import Budget
 
-_SMALL = 150  # unknowns for which even dense elimination is quick
+_SMALL = 100  # unknowns for which even dense elimination is quick
 _MOST_ENTRIES = 200_000_000
+_SWEEPS = 60  # after which a finer elimination is the better buy
+_ENTRY_COST = 12  # of making an entry of the factors, in operations like those of a sweep
 import os
 
-DROP = float(os.environ.get("DROP", 1e-2))
-LUMP = float(os.environ.get("LUMP", 0.99))
-SW = int(os.environ.get("SW", 60))
 DEBUG = os.environ.get("IDEBUG")
 
 
@@ -24,58 +23,105 @@ def components(start: Ints, column: Ints) -> tuple[Ints, Ints]:
     return component, finished
 
 
-def fates(chain: Chain) -> tuple[Ints, Ints]:
-    """Each unknown's component, and the one closed component it ends in: -1 if it can leak, else -2."""
+def endless(chain: Chain) -> Ints:
+    """The unknowns from which the chain can never leak."""
     component, _ = components(chain.start, chain.column)
-    fate = np.arange(component.max() + 1, dtype=np.int32)
-    graph.fates(chain.start, chain.column, chain.leak, component, np.argsort(component), fate)
-    return component, fate[component]
+    leaking = np.zeros(len(component), bool)
+    graph.mark_leaking(chain.start, chain.column, chain.leak, component, np.argsort(component), leaking)
+    return np.flatnonzero(~leaking[component])
+
+
+def closed_roots(chain: Chain) -> Ints:
+    """For each unknown in a component that the chain cannot leave, the least one there; else itself."""
+    component, _ = components(chain.start, chain.column)
+    source, target = component[owners(chain.start)], component[chain.column[: chain.start[-1]]]
+    has_exit, own = np.zeros(len(component), bool), np.arange(len(component))
+    has_exit[source[source != target]] = has_exit[component[chain.leak > 0]] = True
+    least = own.copy()
+    least[component[::-1]] = own[::-1]
+    return np.where(has_exit[component], own, least[component])
 
 
 class LinearSolver:
-    def __init__(self, unknowns: int, entries: int, budget: Budget) -> None:
-        self._drop = 0.0 if unknowns <= _SMALL else DROP
-        self._capacity = unknowns**2 + 1 if unknowns <= _SMALL else 4 * entries + 1
+    """Keeps the work of elimination and of the iterations that make up for its gaps in balance."""
+
+    def __init__(self, unknowns: int, budget: Budget) -> None:
+        self._drop = 0.0 if unknowns <= _SMALL else 1 / 256
+        self._coarsest = 1.0  # lowered when a coarse elimination has failed
         self._budget = budget
         self._column, self._weight = np.empty(0, np.int32), np.empty(0)
+        self._factors: Factors | None = None
+        self._factors_are_exact = False
+        self._price = self._sweeps = 0  # of the last elimination, and the solution after it, in sweeps
 
     @property
     def is_exact(self) -> bool:
         return self._drop == 0
 
-    def solve(self, chain: Chain, b: Floats, tolerance: Floats) -> Floats:
-        """A solution that should meet each equation to its tolerance. Nothing relies on that."""
+    def solve(self, chain: Chain, b: Floats, tolerance: Floats, familiar: bool = False) -> Floats:
+        """A solution that should meet each equation to its tolerance; no proof relies on that.
+
+        A `familiar` chain is so like the last that the same factors may serve.
+        """
         x = np.zeros(len(b))
-        while not self._budget.spent and (factors := self._eliminated(chain)):
-            if self._drop == 0:
-                elimination.substitute(factors, b, np.ones(len(b)), x)
-                break
-            solved, sweeps = elimination.refine(chain, factors, b, tolerance, b / tolerance, x, SW)
-            if DEBUG:
-                print(
-                    "      lin",
-                    self._drop,
-                    solved,
-                    sweeps,
-                    "fill",
-                    factors.start[-1] / len(b),
-                    "ops",
-                    self.ops / len(b),
+        if self.is_exact and familiar and self._factors and self._factors_are_exact:
+            elimination.substitute(self._factors, b, np.ones(len(b)), x)
+            return x
+        if not self.is_exact:
+            tolerance = np.maximum(tolerance, 1e-6 * tolerance * np.abs(b / tolerance).max())
+            if familiar and self._factors and len(self._factors.inverse) == len(b):
+                allowed = self._sweeps + self._price
+                solved, sweeps = elimination.refine(
+                    chain, self._factors, b, tolerance, b / tolerance, x, allowed
                 )
-            if solved:
+                if DEBUG:
+                    print(" lin reuse", solved, sweeps)
+                if solved:
+                    return x
+        while not self._budget.spent and self._eliminate(chain):
+            assert self._factors
+            if self.is_exact:
+                elimination.substitute(self._factors, b, np.ones(len(b)), x)
                 break
-            self._drop = self._drop / 8 if self._drop > 1e-7 else 0.0
+            allowed = _SWEEPS + 2 * self._price
+            solved, self._sweeps = elimination.refine(
+                chain, self._factors, b, tolerance, b / tolerance, x, allowed
+            )
+            if DEBUG:
+                print(" lin", 1 / self._drop, solved, self._sweeps, self._price)
+            if not solved:
+                self._coarsest = self._drop = self._drop / 8 if self._drop > 1e-7 else 0.0
+                continue
+            if self._sweeps > 2 * self._price:
+                self._drop /= 2
+            elif self._price > 8 * self._sweeps:
+                self._drop = min(2 * self._drop, self._coarsest)
+            break
         return x if np.isfinite(x).all() else np.zeros(len(b))
 
-    def _eliminated(self, chain: Chain) -> Factors | None:
-        count = len(chain.leak)
-        while self._capacity <= _MOST_ENTRIES:
-            if len(self._column) < self._capacity:
-                self._column, self._weight = np.empty(self._capacity, np.int32), np.empty(self._capacity)
-            factors = Factors(np.zeros(2 * count + 1, np.int32), self._column, self._weight, np.empty(count))
-            work, marks = np.empty((2, count)), np.empty((3, count + 1), np.int32)
-            self.ops = elimination.eliminate(chain, self._drop, LUMP, factors, work, marks)
-            if self.ops >= 0:
-                return factors
-            self._capacity *= 4
-        return None
+    def _eliminate(self, chain: Chain) -> bool:
+        """Where the factors fill up, drop more unless that has failed, and only then make more room."""
+        count, entries = len(chain.leak), int(chain.start[-1])
+        room = count**2 + 1 if count <= _SMALL else 12 * (entries + count)
+        work, marks = np.empty((2, count)), np.empty((3, count + 1), np.int32)
+        self._factors = None
+        while not self._budget.spent:
+            if len(self._column) < (room := min(room, _MOST_ENTRIES)):
+                room = min(room + room // 4, _MOST_ENTRIES)
+                self._column, self._weight = np.empty(room, np.int32), np.empty(room)
+            factors = Factors(
+                *np.empty((2, count + 1), np.int32), self._column, self._weight, np.empty(count)
+            )
+            operations = elimination.eliminate(chain, self._drop, factors, work, marks)
+            if operations >= 0:
+                fill = int(factors.front[-1] + factors.back[0] - factors.back[-1])
+                self._price = (3 * operations + _ENTRY_COST * fill) // (fill + entries + 10 * count)
+                self._factors, self._factors_are_exact = factors, self.is_exact
+                return True
+            if 0 < self._drop < self._coarsest:
+                self._drop = min(8 * self._drop, self._coarsest)
+            elif len(self._column) < _MOST_ENTRIES:
+                room = 4 * len(self._column)
+            else:
+                break
+        return False

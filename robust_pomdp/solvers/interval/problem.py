@@ -14,10 +14,11 @@ from robust_pomdp.model.arrays import Floats, Ints, Mask
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
-from robust_pomdp.solvers.interval.game import branches_paying, reward_range
+from robust_pomdp.solvers.interval.game import Answering, branches_paying, negligible, reward_range, unchanged
 from robust_pomdp.solvers.interval.regions import Graph
 
 LOST = -1e300  # stands for minus infinity, so that differences stay numbers
+_STEP = 1e150  # of nearness, which outweighs any reward
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Problem:
     standing: Ints  # breaks nature's ties between equal known values
     floor: float
     ceiling: float
+    negligible: float = 0.0
+    answering: Answering = unchanged
 
 
 def sign_of(objective: Objective) -> int:
@@ -63,7 +66,7 @@ def _reaching(game: Game, target: Mask, moving: Mask, floor: float) -> Problem:
     is_open = possible.inside & ~certain.attractor.inside
     known = np.where(certain.attractor.inside, floor + 1, floor)
     known[-1] = 0
-    nearness = -np.where(possible.inside, possible.depth, possible.depth.max() + 1.0)
+    nearness = -_STEP * np.where(possible.inside, possible.depth, possible.depth.max() + 1.0)
     choice = np.where(is_open, possible.choice, certain.choice)
     order = possible.order[is_open[possible.order]]
     return Problem(game, known, order, choice, nearness, certain.standing, floor, floor + 1)
@@ -71,7 +74,7 @@ def _reaching(game: Game, target: Mask, moving: Mask, floor: float) -> Problem:
 
 def _until_target(game: Game, target: Mask, moving: Mask, model: Model) -> Problem:
     graph = Graph(game, moving)
-    finite, choice, standing = graph.certain(target, graph.possible(target))
+    finite, choice, standing, risky = graph.certain(target, graph.possible(target))
     known = np.where(finite.inside, 0.0, LOST)
     known[-1] = 0
     is_open = finite.inside & graph.moving
@@ -86,9 +89,13 @@ def _until_target(game: Game, target: Mask, moving: Mask, model: Model) -> Probl
         choice = np.where(free.attractor.inside, free.choice, choice)
         standing = np.where(free.attractor.inside, free.standing, standing)
         is_open &= ~free.attractor.inside
-    nearness = np.where(finite.inside, -finite.depth, -1e200)
+    nearness = np.where(finite.inside, -_STEP * finite.depth, LOST)
     order = finite.order[is_open[finite.order]]
-    return Problem(game, known, order, choice, nearness, standing, -math.inf, math.inf if earns else 0.0)
+    problem = Problem(game, known, order, choice, nearness, standing, -math.inf, math.inf if earns else 0.0)
+    if game.agent_maximises and risky.any():  # however faint the risk, it must not look affordable
+        barred = np.where(risky, LOST, game.choice_reward if len(game.choice_reward) else 0.0)
+        problem = replace(problem, game=game._replace(choice_reward=barred))
+    return replace(problem, negligible=negligible(game))
 
 
 def _refuse_endless_earning(graph: Graph, is_open: Mask, model: Model) -> None:
@@ -114,11 +121,11 @@ def _discounted(game: Game, moving: Mask) -> Problem:
     known, standing = np.zeros(count + 1), np.zeros(count + 1, np.int64)
     problem = Problem(game, known, order, game.choice_start, None, standing, least * horizon, most * horizon)
     if (paying := branches_paying(game, lambda reward: reward != 0)).all():
-        return problem
+        return replace(problem, negligible=negligible(game))
     graph = Graph(game, moving, paying)
     players = (game.agent_maximises, game.nature_maximises)
     paid = graph.toward_diverted(*(most > 0 if maximises else least < 0 for maximises in players))
     if least < 0 < most:
-        return replace(problem, open=order[paid.inside[order]])
+        return replace(problem, open=order[paid.inside[order]], negligible=negligible(game))
     choice = np.where(paid.inside, paid.choice, graph.avoiding(paid, np.arange(count + 1)))
     return replace(problem, open=paid.order[1:], choice=choice)

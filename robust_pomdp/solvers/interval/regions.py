@@ -26,6 +26,7 @@ class Certainty(NamedTuple):
     attractor: Attractor
     choice: Ints  # the agent's way to make sure of it, or to prevent it
     standing: Ints  # the same for nature: the maximiser moves up it, and the minimiser down
+    risky: Mask  # the choices that give certainty up
 
 
 class Graph:
@@ -78,9 +79,11 @@ class Graph:
             if not (self.moving[stranded].any() or len(led.order) > len(stranded) or risky.any()):
                 break
             possible = self.attractor(seeds, agent, nature, alive & self.moving, risky)
-        return Certainty(
-            possible, np.where(alive, possible.choice, choice), np.where(alive, -possible.depth, standing)
+        choice, standing = (
+            np.where(alive, possible.choice, choice),
+            np.where(alive, -possible.depth, standing),
         )
+        return Certainty(possible, choice, standing, risky)
 
     def avoiding(self, attractor: Attractor, states: Ints) -> Ints:
         """For each of the states, a choice that does not lead into the attractor, if it has one."""

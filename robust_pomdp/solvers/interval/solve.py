@@ -1,30 +1,36 @@
 """Solve or evaluate a model whose state is visible. docs/intervals.md says what is proved, and how."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from robust_pomdp.engine import graph
 from robust_pomdp.engine.bellman import Game
+from robust_pomdp.engine.elimination import Chain
 from robust_pomdp.model import limits
-from robust_pomdp.model.arrays import Floats, Mask
+from robust_pomdp.model.arrays import Floats, Ints, Mask
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.errors import InputError
-from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.model.model import ConvexSets, Intervals, Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.valuations import Valuations
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval import exact as rational
+from robust_pomdp.solvers.interval import linear
 from robust_pomdp.solvers.interval.answer import Plan, Solution, VisibleResult, at_start, signed
 from robust_pomdp.solvers.interval.bounded import solve_bounded, steps_of
 from robust_pomdp.solvers.interval.following import plan_of, policy_of
-from robust_pomdp.solvers.interval.game import game_of, restricted
+from robust_pomdp.solvers.interval.game import Answering, game_of, negligible, restricted, unchanged
 from robust_pomdp.solvers.interval.problem import ends_of, problem_of, sign_of
-from robust_pomdp.solvers.interval.proof import SMALLEST
 from robust_pomdp.solvers.interval.unbounded import Rounds
 from robust_pomdp.solvers.result import Progress
+
+_UNRESOLVED = 1e-180  # smaller values count as this large
+_TIE_SECONDS = 10.0  # for fractions that nobody asked for
 
 
 def solve_visible(
@@ -84,9 +90,9 @@ def warm_up(objective: Objective | None = None) -> None:
     steps = None if objective is None or steps_of(objective) is None else 1
     solve_visible(ladder, Objective("reach", "max", "min", target, safe, steps=steps))
     if steps is None:
-        from robust_pomdp.solvers.interval import linear
-
-        linear.fates(linear.Chain(np.zeros(2, np.int32), np.zeros(0, np.int32), np.zeros(0), np.ones(1)))
+        start, column, none = np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0)
+        linear.endless(Chain(start, column, none, none))
+        graph.unite_level(start, column, none, none, none, np.zeros(0, np.int64))
 
 
 @dataclass(eq=False)
@@ -115,9 +121,10 @@ class _Run:
     def result(self, policy: StatePolicy | None) -> VisibleResult:
         model, objective = self.model, self.objective
         game, moving = game_of(model, objective, self.sign), ends_of(objective, model.state_count)[1]
+        game, answering = self._with_sets(game, None)
         given = policy and plan_of(policy, model, game, moving, self.steps)
         history = []
-        for solution in self._solutions(game, moving, given):
+        for solution in self._solutions(game, answering, moving, given):
             solution = replace(solution, plan=given or solution.plan)
             values = signed(solution.values, self.sign)
             lower, upper = at_start(values, model)
@@ -142,55 +149,59 @@ class _Run:
                 verdict=self._verdict(solution, values),
                 _model=model,
                 _game=game,
+                _answering=answering,
                 _sign=self.sign,
                 _moving=moving & (self.steps != 0),
                 _solution=solution,
             )
-            if exact is not None or (not self.exact and self._suffices(result)):
+            if exact is not None or (not self.exact and self._suffices(result, negligible(game))):
                 return result
         return replace(result, status=self.budget.status(False), seconds=self.budget.elapsed - self.began)
 
-    def _solutions(self, game: Game, moving: Mask, given: Plan | None) -> Iterator[Solution]:
-        """Better and better solutions. Fractions come last, also to settle what doubles could not."""
-        model, objective, budget = self.model, self.objective, self.budget
-        if self.steps is not None:
-            yield (found := solve_bounded(game, objective, moving, self.steps, given, budget))
-            if self._affords_fractions():
-                yield rational.induct_exactly(
-                    game, objective, model, moving, self.steps, given, found, budget
-                )
-            return
-        problem = problem_of(restricted(game, given.choice) if given else game, objective, model)
-        rounds = Rounds(problem, model, self.all_states, budget)
-        start = None if self.start is None else self.sign * np.asarray(self.start, float)
-        solved = False
-        for found in rounds.tighter(self.precision, start):
-            solved = True
-            yield found
-            if self.exact:
-                break
-        if not solved:
-            yield (found := rounds.solution)
-        if self._affords_fractions():
-            yield rational.solve_exactly(problem, model, found, rounds.certificates.get(-1), budget)
+    def _with_sets(self, game: Game, choices: Ints | None) -> tuple[Game, Answering]:
+        """`game` has the model's `choices`, or all of them."""
+        if not isinstance(self.model.row_sets, ConvexSets):
+            return game, unchanged
+        from robust_pomdp.solvers.interval.convex import ConvexRows
 
-    def _affords_fractions(self) -> bool:
+        sets = ConvexRows(self.model, np.arange(self.model.choice_count) if choices is None else choices)
+        if self.steps is None and self.objective.kind != "discounted":
+            sets.require_boxlike_supports()
+        return sets.boxed(game), sets.answering
+
+    def _solutions(
+        self, game: Game, answering: Answering, moving: Mask, given: Plan | None
+    ) -> Iterator[Solution]:
+        """Better and better solutions. Fractions come last, also to settle what doubles could not."""
+        model, objective, steps = self.model, self.objective, self.steps
+        if steps is not None:
+            yield (found := solve_bounded(game, answering, objective, moving, steps, given, self.budget))
+            if budget := self._budget_for_fractions():
+                yield rational.induct_exactly(game, objective, model, moving, steps, given, found, budget)
+            return
+        if given:
+            game, answering = self._with_sets(restricted(game, given.choice), given.choice)
+        problem = replace(problem_of(game, objective, model), answering=answering)
+        rounds = Rounds(problem, model, self.all_states, self.budget)
+        start = None if self.start is None else self.sign * np.asarray(self.start, float)
+        yield from itertools.islice(rounds.tighter(self.precision, start), 1 if self.exact else None)
+        if budget := self._budget_for_fractions():
+            yield rational.solve_exactly(problem, model, rounds.solution, rounds.certificates.get(-1), budget)
+
+    def _budget_for_fractions(self) -> Budget | None:
+        if self.exact:
+            return self.budget
         try:
             rational.require_small(self.model, self.steps)
         except InputError:
-            return False
-        return not self.budget.spent and (self.exact or self.model.branch_count <= limits.TIE_BRANCHES)
+            return None
+        return self.budget.part(_TIE_SECONDS) if self.model.branch_count <= limits.TIE_BRANCHES else None
 
-    def _suffices(self, result: VisibleResult) -> bool:
-        if result.value is None:
-            return False
+    def _suffices(self, result: VisibleResult, least: float) -> bool:
         ends = result.values if self.all_states else Intervals(*np.array([[result.lower], [result.upper]]))
-        lower, upper = ends.take(ends.lower != ends.upper).lower, ends.upper[ends.lower != ends.upper]
-        size = np.minimum(np.abs(lower), np.abs(upper))
-        if (around_zero := (lower < 0) & (upper > 0)).any():  # rewards cancel: compare with the largest value
-            largest = np.abs(result.values.lower[np.isfinite(result.values.lower)]).max(initial=0)
-            size[around_zero] = 1e-6 * largest
-        return bool((upper - lower <= self.precision * size + 1e90 * SMALLEST).all())
+        ends = ends.take(ends.lower != ends.upper)
+        size = np.minimum(np.abs(ends.lower), np.abs(ends.upper)).clip(max(least, _UNRESOLVED), 1e308)
+        return result.value is not None and bool((ends.upper - ends.lower <= self.precision * size).all())
 
     def _verdict(self, solution: Solution, values: Intervals) -> bool | None:
         """A probability that the graph shows to be neither 0 nor 1 may still round to either."""

@@ -1,5 +1,6 @@
 """Objectives without a step bound: rounds of ever tighter proofs."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,9 +10,10 @@ from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.policies.state_policy import Switches
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval.answer import Plan, Solution
-from robust_pomdp.solvers.interval.iteration import Iteration, paired
+from robust_pomdp.solvers.interval.iteration import Certificate, Iteration, paired
 from robust_pomdp.solvers.interval.problem import LOST, Problem
-from robust_pomdp.solvers.interval.proof import Certificate, Prover
+from robust_pomdp.solvers.interval.above import cover
+from robust_pomdp.solvers.interval.below import Settling
 
 _FINEST = 1e-19
 
@@ -51,21 +53,32 @@ class Rounds:
     def tighter(self, precision: float, start: Floats | None) -> Iterator[Solution]:
         """Solutions that aim at the precision and then beyond it, until time or digits run out."""
         if not len(self.problem.open) or self._budget.spent:
-            return
-        iteration = Iteration(self.problem, self._budget)
-        prover = Prover(iteration, self._model, self._all_states)
-        prover.estimate(None if start is None else start[self.problem.open], precision)
-        # Where equations are solved exactly, more digits cost nothing.
-        width = max(precision * (1e-4 if iteration.linear.is_exact else 1), min(precision, 1e-13))
-        while width >= _FINEST and not self._budget.spent:
-            for certificate in prover.certificates(width):
-                self._keep(certificate)
-            self._passes = iteration.passes
             yield self.solution
-            width /= 30 if width > precision / 1000 else 1000
+            return
+        it, budget = Iteration(self.problem, self._budget), self._budget
+        settling = Settling(
+            it, self._model, self._all_states, None if start is None else start[self.problem.open]
+        )
+        # Where equations are solved exactly, more digits cost nothing.
+        width = max(precision * (1e-3 if it.linear.is_exact else 1), min(precision, 1e-13))
+        deadline = budget.remaining / 2 if budget.seconds < math.inf else 0.0
+        while width >= _FINEST and settling.settle(width, deadline):
+            hurried = budget.remaining < deadline
+            self._keep(-1, below := it.certificate())
+            it.shift(5 * settling.effect)
+            allowance = np.maximum(4 * settling.effect, width / 4 * settling.scale(it.values))
+            if cover(it, settling.toll, allowance):
+                self._keep(1, it.certificate())
+            self._passes = it.passes
+            yield self.solution
+            it.x[:], it.choice[:] = below
+            width, deadline = width / (1 if hurried else 30 if width > precision / 1000 else 1000), 0.0
+        if not self.certificates:
+            self._passes = it.passes
+            yield self.solution
 
-    def _keep(self, new: Certificate) -> None:
-        old = self.certificates.get(new.side)
+    def _keep(self, side: int, new: Certificate) -> None:
+        old = self.certificates.get(side)
         states = self.problem.open if self._all_states else self._model.initial_states
-        if old is None or new.side * (new.x[states, 0] - old.x[states, 0]).sum() <= 0:
-            self.certificates[new.side] = new
+        if old is None or side * (new.x[states, 0] - old.x[states, 0]).sum() <= 0:
+            self.certificates[side] = new

@@ -1,0 +1,119 @@
+"""Policy iteration that ends in an upper bound.
+
+If no state can gain more than 0, no play that ends earns more than the values. To get there, each step
+earns a small bonus. Where the maximiser could linger and collect it without end, neighbours of nearly
+equal value are made level instead: steps between them gain exactly 0, and need no bonus.
+"""
+
+import numpy as np
+
+from robust_pomdp.engine import graph
+from robust_pomdp.engine.bellman import FREE
+from robust_pomdp.engine.elimination import Chain
+from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
+from robust_pomdp.solvers.interval import linear
+from robust_pomdp.solvers.interval.iteration import Iteration
+
+import os
+
+DEBUG = os.environ.get("IDEBUG")
+_PASSES = 200
+_CYCLING = 30  # passes after which values may only rise
+_CRAWL = 6  # passes after which changes are carried along whole paths
+
+
+class Plateaus:
+    """Groups of open states that share one value, each represented by the move of its leader."""
+
+    def __init__(self, iteration: Iteration) -> None:
+        self._iteration = iteration
+        self.group, self.leaders = np.arange(len(iteration.gain)), np.arange(len(iteration.gain))
+        self._position = iteration.position.copy()
+        self._reach = 8.0  # in bonuses; grows whenever it was not enough
+
+    def chain(self, gaining: Ints) -> tuple[Chain, bool, Floats | float]:
+        """The chain in which whoever gains most leads, whether it ends, and the chances of a bonus."""
+        it = self._iteration
+        if len(self.leaders) == len(self.group):
+            return *it.chain(self._position, slice(None)), 1.0
+        gaining = gaining[np.argsort(it.gain[gaining])]
+        self.leaders[self.group[gaining]] = gaining
+        chain, ends = it.chain(self._position, self.leaders)
+        onward = np.bincount(owners(chain.start), chain.weight[: chain.start[-1]], len(chain.leak))
+        return chain, ends, np.where(np.bincount(self.group) > 1, onward + chain.leak, 1.0)
+
+    def join(self, chain: Chain, root: Ints, lingering: Mask, bonus: Floats, limit: Floats) -> bool:
+        """Unite those with the same `root`, and lingering neighbours of nearly equal value.
+
+        Each group takes the highest of its values. Returns whether there was anything to unite.
+        """
+        x, states = self._iteration.x, self._iteration.problem.open
+        high, low = x[states[self.leaders]].T.copy()
+        apart, first_reach = np.arange(len(high)), self._reach
+        while True:
+            reach = np.where(lingering, np.minimum(self._reach * bonus, limit), -1.0)
+            graph.unite_level(chain.start, chain.column, high, low, reach, root)
+            if (root != apart).any():
+                break
+            if (reach == limit)[lingering].all():
+                self._reach = first_reach
+                return False
+            self._reach *= 4
+        rising, highest = np.lexsort((low, high)), apart.copy()
+        highest[root[rising]] = rising
+        x[states] = x[states[self.leaders[highest[root[self.group]]]]]
+        kept, renumbered = np.unique(root, return_inverse=True)
+        self.group, self.leaders = renumbered[self.group], self.leaders[kept]
+        self._position[states] = self.group
+        self._reach *= 1.25
+        return True
+
+
+def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
+    """Raise the values until they are proved. To earn more bonuses than the `allowance` is to linger."""
+    plateaus, nothing = None, np.zeros(len(bonus))
+    for turn in range(_PASSES):
+        changes = it.improve(1.0, FREE, nothing)
+        if not len(gaining := np.flatnonzero(~(it.gain <= 0))):
+            return True
+        if it.budget.spent:
+            break
+        if turn >= _CRAWL and changes and it.is_large:
+            changes += it.improve_along_paths(1.0, nothing)
+        plateaus = plateaus or Plateaus(it)
+        chain, ends, chance = plateaus.chain(gaining)
+        leaders = plateaus.leaders
+        if DEBUG:
+            print(
+                "  cover",
+                changes,
+                len(gaining),
+                (it.gain / bonus).max(),
+                len(leaders),
+                plateaus._reach,
+                it.x[0, 0],
+            )
+        wanted, limit = chance * bonus[leaders] + it.noise[leaders], allowance[leaders]
+        resting = (np.diff(chain.start) == 0) & (chain.leak == 0)
+        chain.leak[resting] = 1
+        root = np.arange(len(leaders))
+        if not ends and len(endless := linear.endless(chain)):
+            lingering = np.zeros(len(root), bool)
+            lingering[endless] = True
+            plateaus.join(chain, linear.closed_roots(chain), lingering, bonus[leaders], limit)
+            continue
+        fading = wanted / limit / 8 * ~resting  # keeps the rise finite where the play all but never ends
+        chain.leak[:] += fading
+        excess, tolerance = (it.gain[leaders] + wanted) * ~resting, np.where(resting, limit, wanted / 3)
+        if turn >= _CYCLING:
+            excess *= excess > wanted / 2
+        familiar = turn > 0 and changes <= len(leaders) // 500 and not it.linear.is_exact
+        rise = it.linear.solve(chain, excess, tolerance, familiar)
+        if turn >= _CYCLING or (rise > limit).any():
+            faded = it.linear.solve(chain, fading, tolerance / limit / 8, True)
+            if (lingering := faded > 1 / 4).any():
+                if not plateaus.join(chain, root, lingering, bonus[leaders], limit):
+                    allowance = 16 * allowance
+                continue
+        it.shift(rise[plateaus.group])
+    return False
