@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Beliefs, Dynamics, Scratch, append, expand
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel
+from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, inlined
 
 _SAME = 1 - 1e-11  # the ratio at which a belief takes a stored one's place
 
@@ -107,7 +107,7 @@ def tighten(dynamics: Dynamics, ceiling: Ceiling, trail: Beliefs, scratch: Scrat
     return left
 
 
-@bare_inner
+@inlined
 def _tighten(dynamics: Dynamics, ceiling: Ceiling, trail: Beliefs, scratch: Scratch, index: int) -> None:
     block, points = trail.block[index], ceiling.points
     actions = dynamics.move_start[block + 1] - dynamics.move_start[block]

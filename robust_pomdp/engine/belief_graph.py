@@ -6,7 +6,7 @@ import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Dynamics
 from robust_pomdp.engine.belief_plans import NO_SLOT, Plans, plan_values, remember
-from robust_pomdp.engine.jit import Array, bare_kernel, kernel
+from robust_pomdp.engine.jit import Array, bare_kernel, inlined, kernel
 from robust_pomdp.engine.krylov import fixed_point
 
 
@@ -65,11 +65,16 @@ def sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -
 _ADJACENT = np.int64(1)
 
 
+@inlined
+def _one_sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -> None:
+    sweep(system, x, out, np.bool_(affine))  # a literal would compile the sweep once for each value
+
+
 @kernel
 def solve_graph(
     dynamics: Dynamics, graph: Wiring, x: Array, tolerance: float, sweeps: int
 ) -> tuple[bool, int]:
-    return fixed_point(sweep, (dynamics, graph), x, tolerance, 1e-13, sweeps)
+    return fixed_point(_one_sweep, (dynamics, graph), x, tolerance, 1e-13, sweeps)
 
 
 @bare_kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Beliefs, Dynamics, Scratch, append, expand
-from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel
+from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, inlined
 
 NO_SLOT = np.int64(-1)  # not a literal, for which numba would compile callees a second time
 
@@ -172,7 +172,7 @@ def back_up(
     return left
 
 
-@bare_inner
+@inlined
 def _learn(
     dynamics: Dynamics,
     plans: Plans,

@@ -12,7 +12,10 @@ from robust_pomdp.solvers.interval.solve import solve_visible
 def visible_bounds(model: Model, objective: Objective, budget: Budget) -> tuple[float, Floats]:
     """Proved upper bounds at the start and in each state: on the value, or if minimising on its negative."""
     plain = replace(objective, nature=objective.agent, threshold=None)
-    result = solve_visible(replace(model, observations=None), plain, budget=budget, all_states=True)
+    share = budget.part(
+        budget.remaining / 2
+    )  # its bounds hold whenever it stops, and backups go on from them
+    result = solve_visible(replace(model, observations=None), plain, budget=share, all_states=True)
     if objective.agent == "max":
         return result.upper, result.values.upper
     return -result.lower, -result.values.lower

@@ -15,7 +15,7 @@ Steps: TypeAlias = Generator[None, None, Outcome]  # a computation that yields w
 
 SLICE = 30_000_000  # the work between two looks at the clock
 CALL = 20_000  # the work that a call from Python counts as
-CELLS = 2**23  # the most numbers in one table
+CELLS = 2**22  # the most numbers in one table
 
 
 def room_for_beliefs(count: int, entries: int) -> Beliefs:
