@@ -2,21 +2,19 @@
 
 Policy iteration finds `y = sweep(y) + slack` on the feedback vertices. One more sweep, rounded upwards
 with the best edge at every switch, must then return at most `y`. That makes the swept vector inductive,
-and so an upper bound, provided that every setting of the switches ends with probability 1.
+and so an upper bound on every setting of the switches that ends with probability 1.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from robust_pomdp.engine.flow import SWITCH, Flow
-from robust_pomdp.engine.jit import Array, fast_kernel, kernel
+from robust_pomdp.engine.flow import END, SWITCH, Flow
+from robust_pomdp.engine.jit import Array, fast_kernel, inner, kernel
 from robust_pomdp.engine.krylov import fixed_point
 
 _EPSILON = 2.0**-52
 _UNDERFLOW = 1e-300
-_IMPROVEMENTS = 40
-_SWEEPS = 3000
 
 
 class _Chain(NamedTuple):
@@ -68,12 +66,14 @@ def _sweep(chain: _Chain, ghosts: Array, out: Array, affine: bool) -> None:
 
 
 @fast_kernel
-def _solve(chain: _Chain, ghosts: Array, absolute: float, relative: float) -> tuple[bool, int]:
-    return fixed_point(_sweep, chain, ghosts, absolute, relative, _SWEEPS)
+def _solve(chain: _Chain, ghosts: Array, absolute: float, relative: float, sweeps: int) -> tuple[bool, int]:
+    return fixed_point(_sweep, chain, ghosts, absolute, relative, sweeps)
 
 
-@kernel
-def _improve(flow: Flow, chain: _Chain, live: Array, ghosts: Array, reward_error: float) -> float:
+@inner
+def _improve(
+    flow: Flow, chain: _Chain, live: Array, floor: float, ghosts: Array, reward_error: float
+) -> float:
     """Sweep with upward rounding and set the switches. Returns the most that a feedback value rose."""
     kind, _, start, _, weight, reward, _ = flow
     first, last, wired, _, base, feedback, x, _, _ = chain
@@ -87,7 +87,8 @@ def _improve(flow: Flow, chain: _Chain, live: Array, ghosts: Array, reward_error
                 if reward[e] + x[wired[e]] > reward[best] + x[wired[best]]:
                     best = e
             begin, end = best, best + 1
-        earned = earned_size = ahead = ahead_size = 0.0
+        earned_size = ahead = ahead_size = 0.0
+        earned = 0.0 if live[v] or v == END else floor
         for e in range(begin, end):
             earned += weight[e] * reward[e]
             ahead += weight[e] * x[wired[e]]
@@ -110,16 +111,22 @@ def settle(
     wired: Array,
     feedback: Array,
     live: Array,
+    floor: float,
     values: Array,
+    visits: Array,
     slack: float,
+    steps: float,
     reward_error: float,
     enough: float,
-) -> tuple[float, Array, int]:
-    """A proved bound at the root (infinite if the proof failed), visits per vertex, and the sweeps used.
+    hopeless: float,
+    max_sweeps: int,
+) -> tuple[float, float, int]:
+    """A proved bound at the root (infinite if the sweeps ran out), the expected steps, and the sweeps used.
 
-    `values` holds a starting guess and receives the result. Vertices that are not `live` count as 0.
-    The bound lies about `slack` per visit to a feedback vertex above the optimum. One that is at most
-    `enough` is returned at once, with no visits.
+    `values` holds a starting guess and receives the result. Vertices that are not `live` count as `floor`.
+    The bound lies about `slack` per *step* along a back edge above the optimum. One that is at most
+    `enough` is returned at once. Above `hopeless`, the guesses `steps` and `visits` are updated too;
+    `visits[v]` counts all entries into a vertex, and those by back edges.
     """
     vertices = len(live)
     first, last = np.empty(vertices, np.uint64), np.empty(vertices, np.uint64)
@@ -128,32 +135,44 @@ def settle(
     ghosts = np.empty(len(feedback))
     for i in range(len(feedback)):
         ghosts[i] = values[feedback[i]]
-    bound, sweeps, solved = np.inf, 0, True
-    for turn in range(_IMPROVEMENTS):
-        rise = _improve(flow, chain, live, ghosts, reward_error)
+    bound, sweeps, is_close = np.inf, 0, len(feedback) == 0
+    while True:
+        rise = _improve(flow, chain, live, floor, ghosts, reward_error)
         sweeps += 3
-        if rise <= 0 and (turn > 0 or len(feedback) == 0 or x[vertices - 1] <= enough):
+        if rise <= 0 and (is_close or x[vertices - 1] <= enough):
             bound = x[vertices - 1]
             break
-        if not solved:
+        if sweeps >= max_sweeps or rise == np.inf:
             break
         # While the switches still change, a rough solve is enough to improve on.
-        solved, used = _solve(chain, ghosts, max(slack / 2, rise / 100), 0.0)
-        sweeps += used
+        solved, used = _solve(chain, ghosts, max(0.7 * slack, rise / 100), 0.0, max_sweeps - sweeps)
+        sweeps, is_close = sweeps + used, solved and rise / 100 <= 2 * slack
     for v in range(vertices):
         values[v] = x[v]
-    if not enough < bound < np.inf:
-        return bound, x[:0], sweeps
-    chain = _Chain(first, last, wired, flow.weight, base, feedback, x, 0.0, True)
-    sweeps += _solve(chain, np.zeros(len(feedback)), 1e-2 / (1 + len(feedback)), 1e-6)[1]
-    return bound, x[:vertices], sweeps
+    if hopeless < bound < np.inf:
+        for i in range(len(feedback)):
+            ghosts[i] = visits[feedback[i], 1]
+        chain = _Chain(first, last, wired, flow.weight, base, feedback, x, 0.0, True)
+        sweeps += _solve(chain, ghosts, 0.2 / (1 + len(feedback)), 0.2 / steps, max_sweeps)[1]
+        steps = 1.0
+        for v in range(vertices):
+            visits[v, 0], visits[v, 1] = abs(x[v]) if abs(x[v]) < 1e30 else 1.0, 0.0
+        for i in range(len(feedback)):
+            visits[feedback[i], 1] = abs(ghosts[i]) if abs(ghosts[i]) < 1e30 else 1.0
+            steps += visits[feedback[i], 1]
+    return bound, steps, sweeps
 
 
 @kernel
-def option_losses(flow: Flow, values: Array, visits: Array, option_start: Array) -> Array:
-    """To first order, what nature loses by holding a hole at one option instead of choosing per switch."""
+def option_losses(flow: Flow, values: Array, visits: Array, allowed: Array, option_start: Array) -> Array:
+    """To first order, what nature loses by holding a hole at one option instead of choosing per switch.
+
+    An option that is not allowed loses infinitely much.
+    """
     kind, tag, start, target, _, reward, label = flow
-    losses = np.zeros(option_start[-1])
+    losses = np.empty(len(allowed))
+    for option in range(len(allowed)):
+        losses[option] = 0.0 if allowed[option] else np.inf
     for v in range(len(kind)):
         if kind[v] == SWITCH:
             best = -np.inf
@@ -162,5 +181,5 @@ def option_losses(flow: Flow, values: Array, visits: Array, option_start: Array)
             for e in range(start[v], start[v + 1]):
                 loss = best - reward[e] - values[target[e]]
                 if loss > 0:
-                    losses[option_start[tag[v]] + label[e]] += visits[v] * min(loss, 1e100)
+                    losses[option_start[tag[v]] + label[e]] += visits[v, 0] * min(loss, 1e100)
     return losses

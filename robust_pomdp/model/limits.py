@@ -33,6 +33,12 @@ CONVEX_BRANCHES = 5000  # of a model whose rows are cvxpy sets
 CONVEX_REMOVABLE = 6  # successors that one such row can remove, without a discount or step bound
 POLICY_SWITCHES = 200_000_000  # changes of action in a step-bounded policy
 PRODUCT_PAIRS = 500_000_000  # vertices of a family's graph times a controller's nodes
+UNROLLED_STEPS = 100_000  # of a step-bounded objective that is simulated or exported
+UNROLLED_BRANCHES = 50_000_000
+RUNS = 20_000_000  # of one simulation
+TRACED_STEPS = 1_000_000
+BUILT_MEMBERS = 100_000  # of a family whose members a Python function builds
+DRAWN_RULES = 20_000_000  # states times stretches of steps, in a Graphviz file
 
 
 def require(count: int, limit: int, what: str) -> None:

@@ -1,7 +1,7 @@
 """A controller with its certificate, and the result that users get."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from robust_pomdp.model.arrays import Ints
@@ -12,12 +12,15 @@ from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget, cores
 from robust_pomdp.solvers.controller.arena import Arena, build_arena
+from robust_pomdp.solvers.controller.boxes import tolerance
 from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
 from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 from robust_pomdp.solvers.result import Result, within
 
+_FINEST = 1e-11
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ControllerResult(Result):
     policy: Controller = field(repr=False)
     member: Ints = field(repr=False)  # the worst member's option for each hole
@@ -39,6 +42,24 @@ class ControllerResult(Result):
         """The worst member; with intervals, as they are. See `worst_closed_loop` for nature's rows."""
         return member_model(self.arena.family, self.member)
 
+    @cached_property
+    def closed_loop(self) -> Model:
+        """The worst member under the controller, as a chain with its own property; see `closed_chain`."""
+        from robust_pomdp.solvers.controller.chain import closed_chain
+
+        return closed_chain(self.arena.family, self.policy, self.objective, self.member)
+
+    @cached_property
+    def worst_closed_loop(self) -> Model:
+        """`closed_loop` with the rows that nature picks, which may depend on the state and the node."""
+        from robust_pomdp.formats.properties import read_objectives
+        from robust_pomdp.solvers.interval.solve import solve_visible
+
+        chain = self.closed_loop
+        if chain.is_point and chain.row_sets is None:
+            return chain
+        return solve_visible(chain, read_objectives(chain)[0]).worst_model
+
     def to_json(self) -> dict[str, object]:
         return super().to_json() | {"nodes": self.policy.nodes}
 
@@ -52,8 +73,13 @@ def result_of(
     ended: bool = True,
 ) -> ControllerResult:
     lower, upper = arena.value_bounds(worst.lower, worst.upper)
-    # Where rewards cancel, no relative precision can be reached.
-    cancelled = lower <= 0 <= upper and upper - lower <= 1e-3 * precision * arena.largest_reward
+    if arena.offset and worst.finished and not within(lower, upper, precision):
+        # So small a chance of staying safe is lost in one minus the chance of failing: compute it itself.
+        direct = replace(arena, offset=0.0)
+        again = _worst_case(direct, controller, precision, budget)
+        if again.finished:
+            worst, (lower, upper) = again, direct.value_bounds(again.lower, again.upper)
+    cancelled = not arena.one_sign and upper - lower <= tolerance(arena, worst.lower, precision)
     return ControllerResult(
         objective=arena.objective,
         status=budget.status(ended and worst.finished and (within(lower, upper, precision) or cancelled)),
@@ -73,6 +99,17 @@ def evaluate_controller(
 ) -> ControllerResult:
     """The worst member for the controller, with proved bounds on its value."""
     arena = build_arena(family, objective)
+    result = result_of(
+        arena, controller, _worst_case(arena, controller, precision, budget), precision, budget
+    )
+    if result.value is None and precision > _FINEST:  # the bounds straddle a threshold
+        finer = result_of(
+            arena, controller, _worst_case(arena, controller, _FINEST, budget), precision, budget
+        )
+        return finer if finer.upper - finer.lower < result.upper - result.lower else result
+    return result
+
+
+def _worst_case(arena: Arena, controller: Controller, precision: float, budget: Budget) -> WorstCase:
     with ThreadPoolExecutor(cores()) as pool:
-        worst = worst_case(ClosedLoop.of(arena, controller), precision, budget, pool)
-    return result_of(arena, controller, worst, precision, budget)
+        return worst_case(ClosedLoop.of(arena, controller), precision, budget, pool)

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from robust_pomdp.engine.flow import AVERAGE, DECISION, END, UNCERTAIN, Flow, restrict
+from robust_pomdp.engine.rows import crumb
 from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners, starts
 from robust_pomdp.model.cases import NONE, Cases
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
-from robust_pomdp.model.model import Balls, Intervals, Rewards, Sensor
+from robust_pomdp.model.model import Balls, Intervals, Model, Rewards, Sensor
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.solvers.controller.assembly import UNREACHED, Assembly
 
@@ -29,15 +30,13 @@ class Arena:
     flow: Flow
     uncertain: Intervals  # by the labels of uncertain vertices
     prize: float  # for a probability, the gain of ending (1 or -1); else 0
+    step_range: tuple[float, float]  # of the gain in one step, with 0
     one_sign: bool  # no rewards can cancel, so adding them up loses no accuracy
+    offset: float  # 1 for staying safe, which is the chance of not ending; else 0
 
     @property
     def sign(self) -> float:
         return 1.0 if self.objective.nature == "max" else -1.0
-
-    @property
-    def offset(self) -> float:
-        return float(self.objective.kind == "stay")
 
     @property
     def opposed(self) -> bool:
@@ -63,15 +62,16 @@ class Arena:
     @property
     def reward_error(self) -> float:
         """The relative rounding of an edge's reward, which sums those of the vertices it bypasses."""
-        return (2 * self.family.quotient.state_count + 8 if self.one_sign else 1) * 2.0**-52
+        return (3 * self.family.quotient.state_count + 8) * 2.0**-52 * self.one_sign
 
     @cached_property
     def gain_range(self) -> tuple[float, float]:
         """What is known of any gain without solving."""
         if self.prize:
-            return min(self.prize, 0.0), max(self.prize, 0.0)
+            extreme = self.prize if self.offset or self.objective.kind == "reach" else self.sign
+            return min(extreme, 0.0), max(extreme, 0.0)
         steps = (1 + 1e-6) / (1 - self.objective.discount) if self.objective.discount < 1 else math.inf
-        low, high = float(self.flow.reward.min()), float(self.flow.reward.max())
+        low, high = self.step_range
         missed = self.sign * math.inf if self.objective.kind == "reward" else 0.0
         return min(low * steps if low < 0 else 0.0, missed), max(high * steps if high > 0 else 0.0, missed)
 
@@ -103,9 +103,40 @@ def build_arena(family: Family, objective: Objective) -> Arena:
         )
     builder = _Builder(family, objective)
     flow = builder.build()
-    one_sign = bool(flow.reward.min() >= 0 or flow.reward.max() <= 0)
-    arena = Arena(family, objective, flow, builder.uncertain, builder.prize, one_sign)
+    ranges = np.array([(part.min(initial=0), part.max(initial=0)) for part in builder.gains])
+    low, high = ranges.sum(axis=0).tolist()
+    offset = float(objective.kind == "stay")
+    arena = Arena(
+        family, objective, flow, builder.uncertain, builder.prize, (low, high), 0 in (low, high), offset
+    )
     return replace(arena, flow=arena.restrict(flow, arena.everything)[0])
+
+
+def gains(model: Model, objective: Objective) -> tuple[Floats, Floats, Floats]:
+    """What nature gains at best from the state of each choice, from each choice and from each branch."""
+
+    def best(reward: Intervals | None, count: int) -> Floats:
+        return (
+            np.zeros(count)
+            if reward is None
+            else reward.upper
+            if objective.nature == "max"
+            else -reward.lower
+        )
+
+    rewards = Rewards() if objective.reward is None else model.rewards[objective.reward]
+    return (
+        best(rewards.state, model.state_count)[owners(model.choice_start)],
+        best(rewards.choice, model.choice_count),
+        best(rewards.branch, model.branch_count),
+    )
+
+
+def sensor_sites(model: Model, sensor: Sensor) -> tuple[Ints, Ints, Ints]:
+    """A *site* is a state entered with one sensor row. Each branch's site, and each site's state and row."""
+    row = sensor.row_of[model.choice_action[owners(model.branch_start)], model.successor]
+    pairs, site = np.unique(row.astype(np.int64) * model.state_count + model.successor, return_inverse=True)
+    return site, pairs % model.state_count, pairs // model.state_count
 
 
 class _Builder:
@@ -113,8 +144,9 @@ class _Builder:
         self.family, self.objective, self.model = family, objective, family.quotient
         source = self.model.observations.source if self.model.observations else None
         self.sensor = source if isinstance(source, Sensor) else None
-        self.sign = 1.0 if objective.nature == "max" else -1.0
-        self.prize = {"reach": self.sign, "stay": -self.sign}.get(objective.kind, 0.0)
+        sign = 1.0 if objective.nature == "max" else -1.0
+        self.prize = {"reach": sign, "stay": -sign}.get(objective.kind, 0.0)
+        self.gains = gains(self.model, objective)
         self.uncertain = self.model.probability
         self.graph = graph = Assembly()
         self.won = graph.add(np.ones(1, int), END, reward=self.prize)[0]
@@ -126,7 +158,7 @@ class _Builder:
 
     def build(self) -> Flow:
         model, graph, sensor = self.model, self.graph, self.sensor
-        rewards = Rewards() if self.objective.reward is None else model.rewards[self.objective.reward]
+        of_state, of_choice, of_branch = self.gains
         if sensor is None:
             states = np.arange(model.state_count)
             entries = self._entries(states, graph.graft(self.family.observation, states, self._decisions))
@@ -139,7 +171,9 @@ class _Builder:
                 self._each(self.family.initial),
                 lambda _, s: self._entries(s, self._decisions(s, np.full(len(s), sensor.first))),
             )
-        if (discount := self.objective.discount) < 1:
+        if (discount := self.objective.discount) == 0:
+            entries = np.full(len(entries), END)
+        elif discount < 1:
             entries = graph.add(
                 np.full(len(entries), 2),
                 np.column_stack((entries, np.full(len(entries), END))).ravel(),
@@ -148,16 +182,11 @@ class _Builder:
         has_sets = np.full(model.choice_count, model.row_sets is not None)
         if isinstance(model.row_sets, Balls):
             has_sets = model.row_sets.radius > 0
-        rows = self._rows(
-            model.branch_start,
-            entries[site],
-            np.arange(model.branch_count),
-            has_sets,
-            tag=np.arange(model.choice_count),
-            reward=self._gains(rewards.branch, model.branch_count),
-        )
-        earned = self._gains(rewards.state, model.state_count)[owners(model.choice_start)]
-        graph.fill(self.choices, 1, rows, reward=earned + self._gains(rewards.choice, model.choice_count))
+        branches, choices = np.arange(model.branch_count), np.arange(model.choice_count)
+        rows = self._rows(model.branch_start, entries[site], branches, has_sets, choices, of_branch)
+        if of_state.any() and of_choice.any():  # on edges of their own, since their sum would round
+            rows, of_state = graph.add(np.ones(len(rows), int), rows, reward=of_state), 0 * of_state
+        graph.fill(self.choices, 1, rows, reward=of_state + of_choice)
         root = graph.add(np.array([len(roots)]), roots, weight=model.initial_probabilities)
         return graph.finish(root[0])
 
@@ -168,40 +197,43 @@ class _Builder:
     def _choice(self, choice: Ints, otherwise: Ints | int) -> Ints:
         return np.where(choice == NONE, otherwise, self.choices[0] + choice)
 
-    def _gains(self, reward: Intervals | None, count: int) -> Floats:
-        return np.zeros(count) if reward is None else reward.upper if self.sign > 0 else -reward.lower
-
-    def _rows(self, start: Ints, target: Ints, branch: Ints, has_sets: Mask, **fields: np.ndarray) -> Ints:
-        """Chance vertices. An uncertain one gets a central distribution as its weights."""
+    def _rows(
+        self, start: Ints, target: Ints, branch: Ints, has_sets: Mask, tag: Ints, reward: Floats
+    ) -> Ints:
+        """Chance vertices, without the branches that cannot be taken. Uncertain ones get central weights."""
         chance, row = self.uncertain.take(branch), owners(start)
         width = chance.upper - chance.lower
-        room = np.add.reduceat(width, start[:-1])
-        share = (1 - np.add.reduceat(chance.lower, start[:-1])) / np.where(room > 0, room, 1)
+        room, mass = np.add.reduceat(width, start[:-1]), 1 - np.add.reduceat(chance.lower, start[:-1])
+        is_free = (room > 0) & (mass > crumb.py_func(np.diff(start)))  # type: ignore[attr-defined]
+        share = np.where(is_free, mass / np.where(is_free, room, 1), 0.0).clip(max=1)
+        weight = chance.lower + width * share[row]
+        possible = (weight > 0) | has_sets[row]
+        degree = np.bincount(row[possible], minlength=len(room))
         return self.graph.add(
-            np.diff(start),
-            target,
-            kind=np.where((has_sets | (room > 0)) & (np.diff(start) > 1), UNCERTAIN, AVERAGE),
-            weight=chance.lower + width * share.clip(0, 1)[row],
-            label=branch,
-            **fields,
+            degree,
+            target[possible],
+            kind=np.where((has_sets | is_free) & (degree > 1), UNCERTAIN, AVERAGE),
+            tag=tag,
+            weight=weight[possible],
+            reward=reward[possible],
+            label=branch[possible],
         )
 
     def _noisy_entries(self, sensor: Sensor) -> tuple[Ints, Ints]:
-        """An entry vertex for each pair of a state and a sensor row, and the pair of each branch."""
+        """Each branch's site, and an entry vertex for each site."""
         model = self.model
-        row = sensor.row_of[model.choice_action[owners(model.branch_start)], model.successor]
-        pairs, site = np.unique(
-            row.astype(np.int64) * model.state_count + model.successor, return_inverse=True
-        )
-        rows, states = np.divmod(pairs, model.state_count)
+        if isinstance(model.row_sets, Balls) and not sensor.probability.is_point:
+            raise InputError("balls around the transitions cannot be combined with intervals on the sensor")
+        site, states, rows = sensor_sites(model, sensor)
         start, emitted = gather(sensor.row_start, rows)
         self.uncertain = Intervals(
             np.concatenate((model.probability.lower, sensor.probability.lower)),
             np.concatenate((model.probability.upper, sensor.probability.upper)),
         )
         decisions = self._decisions(states[owners(start)], sensor.observation[emitted])
+        no_sets, no_row = np.zeros(len(rows), bool), np.full(len(rows), -1)
         seen = self._rows(
-            start, decisions, model.branch_count + emitted, np.zeros(len(rows), bool), tag=np.array(-1)
+            start, decisions, model.branch_count + emitted, no_sets, no_row, np.zeros(len(emitted))
         )
         return site, self._entries(states, seen)
 

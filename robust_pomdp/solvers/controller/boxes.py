@@ -9,13 +9,18 @@ import numpy as np
 from robust_pomdp.engine.box import option_losses, settle
 from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow, attractor, cut_cycles
 from robust_pomdp.model.arrays import Floats, Mask
+from robust_pomdp.model.errors import InputError
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.flow_model import solve_flow
 
-_COARSE = 1e-4  # relative accuracy of a bound that is not close to the threshold
-_ATTEMPTS = 5
+_COARSE = 1e-3  # relative accuracy of a first bound
+_GAP_SHARE = 0.1  # of the distance to the threshold, which a bound may give away
+_ATTEMPTS = 8
+_SWEEPS = 3000  # for one proof, before the general solver takes over
+_CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
+_NEVER = -1e200  # stands for minus infinity
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +31,9 @@ class Box:
     flow: Flow
     values: Floats  # per vertex of `flow`: a starting guess
     upper: float
-    steps: float = 100.0  # expected visits to feedback vertices
+    steps: float = 100.0  # expected number of back edges taken
     always_ends: bool = False  # whatever the switches; true of a box's parts too
+    visits: Floats | None = None  # as `settle` counts them
 
 
 class Relaxation:
@@ -35,95 +41,165 @@ class Relaxation:
 
     def __init__(self, arena: Arena, box: Box, precision: float, budget: Budget) -> None:
         self._arena, self._precision, self._budget = arena, precision, budget
-        self.allowed = box.allowed
+        self.allowed, self.upper = box.allowed, box.upper
         self.flow, origin = arena.restrict(box.flow, box.allowed)
-        self._values = box.values[origin]
-        self._visits: Floats | None = None
+        self.holes = np.bincount(self.flow.tag[self.flow.kind == SWITCH]).nonzero()[0]
+        self.work = 10 * len(self.flow.target) + 50_000
+        self._values = box.values.take(origin)
+        self._visits = np.zeros((len(origin), 2)) if box.visits is None else box.visits.take(origin, 0)
         self._steps, self._always_ends = box.steps, box.always_ends
-        self._general_lower: float | None = None
-        self._is_tight = False
-        self.upper = box.upper
-        self.work = 10 * len(self.flow.target) + 10_000
-        self.holes = np.flatnonzero(np.bincount(self.flow.tag[self.flow.kind == SWITCH]))
+        self._knows_steps = box.visits is not None
+        self._excess = math.inf  # about how far `upper` is above the relaxation's gain
+        self._lower: float | None = None  # set once the relaxation's gain is known to the precision
+        self._live, self._floor = np.ones(len(origin), bool), 0.0
+        self._is_simple = not (arena.is_uncertain and (self.flow.kind == UNCERTAIN).any())
+        if arena.objective.kind == "stay" and not arena.offset:
+            self._is_simple = False
+        if self._is_simple:
+            self._read_graph()
 
     def part(self, allowed: Mask) -> Box:
-        guess = np.where(np.isfinite(self._values), self._values, 0.0)
-        return Box(allowed, self.flow, guess, self.upper, self._steps, self._always_ends)
+        return Box(allowed, self.flow, self._guess, self.upper, self._steps, self._always_ends, self._visits)
 
     def tighten(self, enough: float) -> None:
         """Lower `upper` to `enough`, or far enough to tell that it cannot get there."""
-        if self._is_tight or self.upper <= enough:
-            return
-        bound = math.inf if self._live is None else self._settle(self.flow, self._values, enough)
-        if bound == math.inf:
-            self._solve_generally()
+        for _ in range(_ATTEMPTS):
+            if self._lower is not None or self.upper <= enough or self._budget.spent:
+                return
+            if not self._is_simple:
+                break
+            if self._excess <= 2 * (wanted := self._accuracy(enough)):
+                return
+            hopeless = enough if len(self.holes) or not self._knows_steps else math.inf
+            slack = wanted / self._steps
+            bound = self._settle(self.flow, self._values, slack, enough, hopeless)
+            self._is_simple = bound < math.inf
+            self.upper, self._excess = min(self.upper, bound), slack * self._steps * bool(len(self._cut[1]))
         else:
-            self.upper = min(self.upper, bound)
+            return
+        self._solve_generally()
 
     def lower(self) -> float:
         """For a box without switches, whose members all have one gain."""
-        if self._general_lower is None:
-            mirrored = self.flow._replace(reward=-self.flow.reward)
-            lower = -math.inf if self._live is None else -self._settle(mirrored, -self._values, -math.inf)
-            if self.upper - lower <= self._precision * abs(self._arena.value(self.upper)) / 2:
+        lower, mirrored = -math.inf, self.flow._replace(reward=-self.flow.reward)
+        for _ in range(3):
+            if self._lower is not None or self._budget.spent or not self._is_simple:
+                break
+            slack = tolerance(self._arena, self.upper, self._precision) / 8 / self._steps
+            lower = max(lower, -self._settle(mirrored, -self._values, slack, -math.inf, math.inf))
+            if self.upper - lower <= tolerance(self._arena, self.upper, self._precision) * 0.6:
                 return lower
-            return max(lower, self._solve_generally())
-        return self._general_lower
+            # The steps were a guess from a larger box.
+            bound = self._settle(self.flow, self._values, slack / 4, -math.inf, -math.inf)
+            self.upper, self._is_simple = min(self.upper, bound), bound < math.inf and lower > -math.inf
+        if self._lower is None:
+            self._solve_generally()
+        return lower if self._lower is None else max(lower, self._lower)
 
     def losses(self) -> Floats:
-        visits = np.ones(len(self._values)) if self._visits is None else self._visits
-        return option_losses(self.flow, self._values, visits, self._arena.option_start)
+        visits = self._visits if self._lower is None else np.ones_like(self._visits)
+        return option_losses(self.flow, self._values, visits, self.allowed, self._arena.option_start)
+
+    @cached_property
+    def _guess(self) -> Floats:
+        return np.where(np.abs(self._values) < -_NEVER / 2, self._values, 0.0)
 
     @cached_property
     def _cut(self) -> tuple[np.ndarray, np.ndarray]:
         return cut_cycles(self.flow)
 
-    @cached_property
-    def _live(self) -> Mask | None:
-        """Vertices whose gain is not known to be 0; None if the inductive check would prove nothing."""
-        flow, prize = self.flow, self._arena.prize
-        if self._arena.is_uncertain and (flow.kind == UNCERTAIN).any():
-            return None
-        end = np.arange(len(flow.kind)) == END
+    def _read_graph(self) -> None:
+        """Fix the gains that the graph decides. The rest is *simple* if it ends whatever the switches."""
+        arena, flow = self._arena, self.flow
         if not self._always_ends:
+            end = np.arange(len(flow.kind)) == END
             ending = attractor(flow, end, True)
             self._always_ends = bool(ending.all())
-            if prize and not self._always_ends:
-                live = ending if prize < 0 else attractor(flow, end, False)
-                return live if prize < 0 or attractor(flow, end | ~live, True).all() else None
-        return ~end if self._always_ends else None
+        if self._always_ends:
+            if arena.prize or not flow.reward.any():
+                self._decide(arena.prize)
+            return
+        if (arena.prize or -arena.sign) < 0:  # nature does best by never ending
+            self._live = ending
+            if not arena.prize:
+                self._values = _endless_guide(flow, ending)
+                self._decide(math.inf)
+        else:
+            self._live = attractor(flow, end, False)
+            if not arena.prize:
+                self._live, self._floor = ~attractor(flow, ~self._live, True), _NEVER
+            self._is_simple = not len(self.holes) or bool(attractor(flow, end | ~self._live, True).all())
+        if self._lower is None and not self._live[-1]:
+            self._decide(0.0 if arena.prize else -math.inf)
 
-    def _settle(self, flow: Flow, values: Floats, enough: float) -> float:
-        arena, (wired, feedback) = self._arena, self._cut
-        mirror = 1.0 if flow is self.flow else -1.0
-        if arena.prize and (self._always_ends or not self._live[-1]):  # type: ignore[index]
-            return mirror * arena.prize * self._always_ends
-        if not flow.reward.any():
-            return 0.0
-        accuracy = _COARSE if mirror > 0 else self._precision / 8
-        size = abs(arena.value(mirror * values[-1])) or arena.largest_reward
-        slack, best = accuracy * size / self._steps, math.inf
-        for _ in range(_ATTEMPTS):
-            bound, visits, sweeps = settle(
-                flow, wired, feedback, self._live, values, slack, arena.reward_error, enough
+    def _decide(self, gain: float) -> None:
+        self.upper, self._lower = min(self.upper, gain), gain
+
+    def _accuracy(self, enough: float) -> float:
+        """How far above the relaxation's gain the next bound may lie."""
+        arena, is_first = self._arena, self._excess == math.inf
+        estimate = self._values[-1] if is_first else self.upper - self._excess
+        size = abs(arena.value(estimate if is_first else self.upper)) or arena.largest_reward
+        finest = tolerance(arena, estimate if is_first else self.upper, self._precision) / 8
+        if (
+            not len(self.holes)
+            and (enough == -math.inf or not is_first)
+            and estimate + self._excess / 2 > enough
+        ):
+            return finest if self._knows_steps and finest else _COARSE * size
+        distance = abs(estimate - enough) if enough > -math.inf else 0.0
+        if is_first:
+            return max(_GAP_SHARE * min(distance, size), _COARSE * size / 10)
+        if estimate - enough > self._excess / 2:
+            return max(distance / 4, self._excess / 100, finest)
+        return max(min(max(distance / 2, self._excess / 100), self._excess / 4), finest)
+
+    def _settle(self, flow: Flow, values: Floats, slack: float, enough: float, hopeless: float) -> float:
+        sweeps, edges, bound = 0, len(flow.target), math.inf
+        while bound == math.inf and sweeps < _SWEEPS and not self._budget.spent:
+            bound, self._steps, used = settle(
+                *(flow, *self._cut, self._live, self._floor, values, self._visits),
+                *(slack, self._steps, self._arena.reward_error, enough, hopeless),
+                max(min(_CALL_WORK // edges, _SWEEPS), 40),
             )
-            self.work += sweeps * len(flow.target)
-            best = min(best, bound)
-            if not len(visits):
-                break
-            if math.isfinite(steps := visits[feedback].sum()):
-                self._visits, self._steps = np.abs(visits), max(steps, 1.0)
-            excess = 1.5 * slack * self._steps * (len(feedback) > 0)
-            decisive = not len(self.holes) or bound - excess <= enough
-            wanted = abs(arena.value(mirror * bound)) * (self._precision / 4 if decisive else 10 * _COARSE)
-            if excess <= wanted or self._budget.spent:
-                break
-            slack = wanted / self._steps / 3
-        return best
+            sweeps += used if bound < math.inf or np.isfinite(values).all() else _SWEEPS
+            self.work += used * edges
+        self._knows_steps |= bound > hopeless
+        return bound
 
-    def _solve_generally(self) -> float:
-        """For intervals, end components, infinite gains and systems that are too ill-conditioned."""
-        lower, upper, self._values = solve_flow(self._arena, self.flow, self._precision / 2, self._budget)
+    def _solve_generally(self) -> None:
+        """For intervals, end components and systems that are too ill-conditioned."""
+        if self._budget.spent:
+            return
         self.work += _GENERAL_SWEEPS * len(self.flow.target) + 1_000_000
-        self.upper, self._general_lower, self._is_tight = min(self.upper, upper), lower, True
-        return lower
+        try:
+            self._lower, upper, self._values = solve_flow(
+                self._arena, self.flow, self._precision / 2, self._budget
+            )
+        except InputError:
+            if self._arena.objective.kind != "reward" or (self.flow.reward * self._arena.sign >= 0).all():
+                raise
+            if not len(self.holes):
+                raise InputError(
+                    "nature can keep the play going for ever where rewards are negative, so the reward until "
+                    "the target may not be defined; use a discount"
+                ) from None
+            self._lower, upper = -math.inf, math.inf  # the loop may be in no member
+        self.upper = min(self.upper, upper)
+
+
+def tolerance(arena: Arena, gain: float, precision: float) -> float:
+    """How far apart two bounds near this gain may be."""
+    if math.isinf(gain):
+        return 0.0
+    relative = precision / (1 + precision) * abs(arena.value(gain))
+    if arena.offset and 0 < abs(gain) < 1:
+        return max(relative, 1e-13)  # a difference from 1 has no more digits
+    # Where rewards cancel, no relative precision can be reached.
+    return relative if arena.one_sign else max(relative, 1e-6 * precision * arena.largest_reward)
+
+
+def _endless_guide(flow: Flow, ending: Mask) -> Floats:
+    """Values that rank a switch's edges by how surely they lead to a play without end."""
+    sure, possible = attractor(flow, ~ending, True), attractor(flow, ~ending, False)
+    return 1e50 * (1.0 * ~ending + sure + possible)

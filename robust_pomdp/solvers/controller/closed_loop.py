@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robust_pomdp.engine.flow import Flow, Rules, close_loop
+from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Ints, owners, starts
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
@@ -61,19 +62,20 @@ class ClosedLoop:
 
     @classmethod
     def of(cls, arena: Arena, controller: Controller) -> "ClosedLoop":
+        size = max(len(arena.flow.kind), arena.family.observation_names.count) * controller.nodes
+        limits.require(size, limits.PRODUCT_PAIRS, "pairs of a model's vertex and a controller's node")
         flow, origin = close_loop(arena.flow, rules_for(arena.family, controller))
-        return cls(arena, controller, flow, origin % controller.nodes)
+        return cls(arena, controller, flow, (origin % controller.nodes).astype(np.int16))
 
-    def fault(self, vertex: int) -> str:
-        """Why the controller cannot go on at a decision vertex."""
-        family, controller = self.arena.family, self.controller
-        observation, node = self.flow.tag[vertex], self.node[vertex]
-        where = f"node {node} and observation {family.observation_names.describe(observation)}"
-        matches = observation_indices(family, controller)[controller.observation] == observation
-        played = {controller.actions[a] for a in controller.action[matches & (controller.node == node)]}
-        begin, end = family.action_start[observation : observation + 2]
-        offered = [family.quotient.actions[a] for a in family.action[begin:end]]
-        if illegal := sorted(played - set(offered)):
-            names = ", ".join(f'"{name}"' for name in offered)
-            return f'the rule for {where} plays "{illegal[0]}", but the model offers {names} there'
-        return f"the controller has no rule for {where}"
+
+def fault(family: Family, controller: Controller, observation: int, node: int) -> str:
+    """Why the controller cannot go on."""
+    where = f"node {node} and observation {family.observation_names.describe(observation)}"
+    matches = observation_indices(family, controller)[controller.observation] == observation
+    played = {controller.actions[a] for a in controller.action[matches & (controller.node == node)]}
+    begin, end = family.action_start[observation : observation + 2]
+    offered = [family.quotient.actions[a] for a in family.action[begin:end]]
+    if illegal := sorted(played - set(offered)):
+        names = ", ".join(f'"{name}"' for name in offered)
+        return f'the rule for {where} plays "{illegal[0]}", but the model offers {names} there'
+    return f"the controller has no rule for {where}"

@@ -1,5 +1,6 @@
 """A flow graph as an interval MDP, for the general solver."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -52,12 +53,13 @@ def flow_model(arena: Arena, flow: Flow) -> Model:
         initial_probabilities=np.ones(1),
         labels={"end": np.arange(len(degree)) == END},
         rewards={"reward": Rewards(branch=Intervals.point(per_branch(arena.sign * flow.reward + 0.0, 0.0)))},
-        row_sets=_row_sets(arena, row, branch_start, lower),
+        row_sets=row_sets_for(arena.family.quotient, row, branch_start, Intervals(lower, upper)),
     )
 
 
-def _row_sets(arena: Arena, row: Ints, branch_start: Ints, chance: Floats) -> Balls | ConvexSets | None:
-    sets = arena.family.quotient.row_sets
+def row_sets_for(model: Model, row: Ints, start: Ints, chance: Intervals) -> Balls | ConvexSets | None:
+    """The sets of rows that copy the model's choices `row`. Those at -1 just keep to their intervals."""
+    sets = model.row_sets
     if isinstance(sets, Balls):
         return Balls(sets.distance, np.where(row >= 0, sets.radius[row], 0.0))
     if isinstance(sets, ConvexSets):
@@ -65,7 +67,8 @@ def _row_sets(arena: Arena, row: Ints, branch_start: Ints, chance: Floats) -> Ba
         def constraints(p: Any, choice: int) -> list[Any]:
             if row[choice] >= 0:
                 return sets.constraints(p, int(row[choice]))
-            return [p == chance[branch_start[choice] : branch_start[choice + 1]]]
+            own = chance.take(np.arange(start[choice], start[choice + 1]))
+            return [p == own.lower] if own.is_point else [p >= own.lower, p <= own.upper]
 
         return ConvexSets(constraints)
     return None
@@ -75,19 +78,22 @@ def solve_flow(arena: Arena, flow: Flow, precision: float, budget: Budget) -> tu
     """Proved bounds on the root's gain when nature also sets all switches, and each vertex's gain."""
     from robust_pomdp.solvers.interval.solve import solve_visible
 
-    model = flow_model(arena, flow)
-    factor = arena.prize or arena.sign
-    direction: Direction = "max" if factor > 0 else "min"
-    objective = Objective(
-        "reach" if arena.prize else "reward",
-        direction,
-        direction,
-        target=Cases.fixed(model.labels["end"]),
-        reward=None if arena.prize else "reward",
-        text=arena.objective.text,
+    model, nature, sign = flow_model(arena, flow), arena.objective.nature, arena.sign
+    end = model.labels["end"]
+    if arena.objective.kind == "stay":
+        objective = Objective("stay", nature, nature, safe=Cases.fixed(~end))
+    elif arena.prize:
+        objective = Objective("reach", nature, nature, Cases.fixed(end))
+    else:
+        objective = Objective("reward", nature, nature, Cases.fixed(end), reward="reward")
+    result = solve_visible(model, objective, precision=precision * 0.9, budget=budget)
+    lower, upper = sorted(sign * (value - arena.offset) for value in (result.lower, result.upper))
+    # Subtracting the offset rounds, and so did moving rewards onto edges.
+    is_sure = (result.lower, result.upper) in ((0, 0), (1, 1))
+    error = arena.offset * 2.0**-52 * (not is_sure) if arena.prize else arena.reward_error
+    least, most = arena.gain_range
+    return (
+        max(lower * (1 - math.copysign(error, lower)), least),
+        min(upper * (1 + math.copysign(error, upper)), most),
+        sign * ((result.values.upper if sign > 0 else result.values.lower) - arena.offset),
     )
-    result = solve_visible(model, objective, precision=precision, budget=budget)
-    lower, upper = sorted((factor * result.lower, factor * result.upper))
-    error = 0.0 if arena.prize else arena.reward_error
-    gains = result.values.upper if factor > 0 else -result.values.lower
-    return lower * (1 - np.sign(lower) * error), upper * (1 + np.sign(upper) * error), gains
