@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api": ("solve", "evaluate"),
+    "deploy": ("simulate", "simplify", "closed_loop", "export"),
+    "formats.examples": ("copy_examples",),
     "formats.load": ("load", "save"),
     "formats.policies": ("load_policy", "save_policy"),
     "formats.properties": ("read_objectives",),
@@ -26,9 +28,11 @@ _EXPORTS = {
     "model.errors": ("InputError",),
     "model.family": ("Family",),
     "model.model": ("Model",),
+    "model.parametric": ("family_from",),
     "model.widen": ("widen", "with_balls", "with_convex_sets", "centre"),
     "policies.controller": ("Controller",),
     "policies.state_policy": ("StatePolicy",),
+    "policies.tabulation": ("tabulate",),
     "report.analysis": ("Analysis",),
     "report.drawing": ("draw_policy", "save_drawing"),
     "report.info": ("describe",),

@@ -16,6 +16,7 @@ from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
+from robust_pomdp.policies.tabulation import tabulate
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.result import Progress, Result
@@ -38,7 +39,7 @@ def _notebook_html(subject: object) -> str:
 
 # These classes lie below the reports and cannot import them, so they get their notebook view here.
 for _shown in (Result, Controller, StatePolicy, Model, Family):
-    _shown._repr_html_ = _notebook_html  # type: ignore[attr-defined]
+    _shown._repr_html_ = _notebook_html  # type: ignore[union-attr]
 
 
 def solve(
@@ -96,7 +97,7 @@ def solve(
 
 def evaluate(
     model: Model | Family,
-    policy: Policy | FileName,
+    policy: Policy | FileName | Callable[..., object],
     property: Property = None,
     *,
     time_limit: float | None = None,
@@ -105,7 +106,7 @@ def evaluate(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> "ControllerResult | VisibleResult":
     """Proved bounds on the policy's worst-case value and, in a family, the member that has it."""
-    objective, policy = _objective(model, property), _policy(policy)
+    objective, policy = _objective(model, property), _policy(policy, model)
     _check(time_limit, precision)
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         from robust_pomdp.solvers.interval.solve import evaluate_visible
@@ -153,7 +154,11 @@ def _family(model: Model | Family, exact: bool) -> Family:
     return model if isinstance(model, Family) else as_family(model)
 
 
-def _policy(policy: Policy | FileName) -> Policy:
+def _policy(policy: Policy | FileName | Callable[..., object], model: Model | Family | None = None) -> Policy:
+    if callable(policy):
+        if model is None:
+            raise InputError("a function becomes a policy through `tabulate(model, function)`")
+        return tabulate(model, policy)
     return policy if isinstance(policy, Controller | StatePolicy) else load_policy(policy)
 
 

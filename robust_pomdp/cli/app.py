@@ -5,12 +5,16 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option, Typer
 
-from robust_pomdp.cli import credit_study, learn, models, solve
+from robust_pomdp.cli import credit_study, deploy, learn, models, solve
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     solve.solve,
     solve.evaluate,
+    deploy.simulate,
+    deploy.simplify,
+    deploy.export,
+    deploy.examples,
     learn.learn,
     models.info,
     models.convert,

@@ -31,15 +31,23 @@ class _Known:
 
     def term(self, row: int, others: Mask) -> tuple[str, Mask]:
         """A wide conjunction that holds in `row` and in none of the `others`, and where it holds."""
+        found = (self._widened(row, others, dropping) for dropping in (True, False))
+        parts, holds = max(found, key=lambda term: (term[1].sum(), -len(term[0])))
+        return " & ".join(parts) or "always", holds
+
+    def _widened(self, row: int, others: Mask, dropping: bool) -> tuple[list[str], Mask]:
+        """Widen the condition on each observable in turn; with `dropping`, first leave out what can be."""
         fails = {name: rank != rank[row] for name, (_, rank) in self.ranks.items()}
         failures = sum(fails.values(), np.zeros(len(others), np.int32))
-        for name in sorted(fails, key=lambda name: fails[name][others].sum()):
+        for name in sorted(fails, key=lambda name: fails[name][others].sum()) if dropping else ():
             if (failures > fails[name])[others].all():
                 failures -= fails.pop(name)
-        parts = []
-        for name, old in fails.items():
+        parts = {}
+        for name in sorted(fails, key=lambda name: -len(self.ranks[name][0])):
             values, rank = self.ranks[name]
-            failures -= old
+            failures -= fails[name]
+            if failures[others].all():
+                continue
             allowed = np.zeros(len(values), bool)
             allowed[rank[failures == 0]] = True
             barred = np.unique(rank[others & (failures == 0)])
@@ -49,8 +57,8 @@ class _Known:
                 low, high = np.flatnonzero(allowed)[[0, -1]]
                 allowed[low:high] = True
             failures += ~allowed[rank]
-            parts.append(_literal(name, values, np.flatnonzero(allowed)))
-        return " & ".join(parts) or "always", failures == 0
+            parts[name] = _literal(name, values, np.flatnonzero(allowed))
+        return [parts[name] for name in self.ranks if name in parts], failures == 0
 
 
 @dataclass(frozen=True, eq=False)

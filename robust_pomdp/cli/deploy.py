@@ -1,0 +1,192 @@
+"""The `simulate`, `simplify`, `export` and `examples` commands."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+from typer import Argument, Option
+
+from robust_pomdp.cli import options
+from robust_pomdp.model.errors import InputError
+
+if TYPE_CHECKING:
+    from robust_pomdp.formats.policies import Policy
+    from robust_pomdp.model.family import Family
+    from robust_pomdp.model.model import Model
+    from robust_pomdp.model.objective import Objective
+
+On: TypeAlias = Annotated[
+    str, Option(metavar="worst|random|centre|HOLE=VALUE,...", help="Which of the possible models to take.")
+]
+Seed: TypeAlias = Annotated[int, Option(min=0, help="Of the random numbers.")]
+Width: TypeAlias = Annotated[
+    str | None, Option("--widen", metavar="0.05|10%", help="Turn probabilities into intervals.")
+]
+
+
+def simulate(
+    paths: options.ModelsAndPolicy,
+    property: options.Property = None,
+    constants: options.Constants = None,
+    on: On = "worst",
+    runs: Annotated[int, Option(help="How many runs to play.")] = 10_000,
+    seed: Seed = 0,
+    max_steps: Annotated[int, Option(help="After these a run is cut, which widens the interval.")] = 10_000,
+    confidence: Annotated[float, Option(help="Of the interval.")] = 0.95,
+    traces: Annotated[int, Option(help="How many runs to show step by step.")] = 0,
+    trace_steps: Annotated[int, Option(help="The most steps to show of each.")] = 50,
+    width: Width = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Play a policy on the worst, a chosen or a random model, and estimate its value there."""
+    from robust_pomdp import deploy
+    from robust_pomdp.formats.files import json_text
+    from robust_pomdp.report.simulation import simulation_summary
+
+    model, policy, objectives = _read(paths, property, constants, width)
+    for number, objective in enumerate(objectives):
+        simulation = deploy.simulate(
+            model,
+            policy,
+            objective,
+            on=on,
+            runs=runs,
+            seed=seed,
+            max_steps=max_steps,
+            confidence=confidence,
+            traces=traces,
+            trace_steps=trace_steps,
+        )
+        text = (
+            json_text(simulation.to_json())
+            if as_json
+            else "\n" * (number > 0) + simulation_summary(simulation)
+        )
+        print(text, flush=True)
+
+
+def simplify(
+    paths: options.ModelsAndPolicy,
+    property: options.Property = None,
+    constants: options.Constants = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="POLICY.json", help="Where to save the simpler one.")
+    ] = None,
+    tolerance: Annotated[
+        str, Option(metavar="0.01|1%", help="The part of the guarantee that may be given up.")
+    ] = "1%",
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Loading excluded; by default 60.")
+    ] = None,
+    precision: options.Precision = 1e-6,
+    width: Width = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Merge a controller's nodes and remove its random choices, then prove its worst case again."""
+    from robust_pomdp import deploy
+    from robust_pomdp.formats.files import json_text
+    from robust_pomdp.formats.policies import save_policy
+    from robust_pomdp.report.summary import guarantee, summary
+
+    _check_output(output, (), paths, property)
+    try:
+        part = float(tolerance.strip().removesuffix("%")) / (100 if "%" in tolerance else 1)
+    except ValueError:
+        raise InputError(f'the tolerance must be such as 0.01 or 1%, not "{tolerance}"') from None
+    model, policy, objectives = _read(paths, property, constants, width)
+    result = deploy.simplify(
+        model, policy, _only(objectives), tolerance=part, time_limit=time_limit, precision=precision
+    )
+    if output:
+        save_policy(result.policy, output)
+    if as_json:
+        print(json_text(result.to_json()))
+        return
+    print(summary(result))
+    before, after = result.sizes
+    print(f"{'before':<13} {guarantee(result.original)}; {_sizes(before)}")
+    print(
+        f"{'after':<13} {abs(result.loss):.2%} {'worse' if result.loss >= 0 else 'better'}; {_sizes(after)}"
+    )
+
+
+def export(
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="[MODEL...] POLICY.json", help="The policy; for a chain, the model first."),
+    ],
+    output: Annotated[
+        Path,
+        Option(
+            "--output", "-o", help="The policy as .dot, .csv, .py, .c or .h; its chain as .prism or .drn."
+        ),
+    ],
+    property: options.Property = None,
+    constants: options.Constants = None,
+    on: On = "worst",
+    seed: Seed = 0,
+    worst_rows: Annotated[
+        bool, Option("--worst-rows", help="In a chain, put nature's pick in place of the intervals.")
+    ] = False,
+    width: Width = None,
+) -> None:
+    """Write a policy as a graph, a table or code, or its closed loop as a chain for Storm or PRISM."""
+    from robust_pomdp import deploy
+    from robust_pomdp.model.valuations import describe
+
+    _check_output(output, deploy.POLICY_SUFFIXES + deploy.CHAIN_SUFFIXES, paths, property)
+    if output.suffix.lower() in deploy.POLICY_SUFFIXES:
+        deploy.export(paths[-1], output)
+        return
+    model, policy, objectives = _read(paths, property, constants, width)
+    chain = deploy.closed_loop(model, policy, _only(objectives), on=on, seed=seed, worst_rows=worst_rows)
+    deploy.export(chain, output)
+    if member := chain.notes.get("member"):
+        print(f"{'member':<13} {describe(member)}")
+    print(f"{'states':<13} {chain.state_count:,}\n{'property':<13} {chain.properties}")
+
+
+def examples(
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="By default, all.")] = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put them.")] = Path(
+        "models"
+    ),
+) -> None:
+    """Copy the bundled models into a folder. No file is ever replaced."""
+    from robust_pomdp.formats.examples import copy_examples
+
+    for path, outcome in copy_examples(output, names or ()).items():
+        print(f"{outcome:<10} {path}" + " (yours differs from the bundled one)" * (outcome == "kept"))
+
+
+def _read(
+    paths: list[Path], property: str | None, constants: list[str] | None, width: str | None
+) -> "tuple[Model | Family, Policy, list[Objective]]":
+    from robust_pomdp.formats.load import load
+    from robust_pomdp.formats.policies import load_policy
+    from robust_pomdp.formats.properties import read_objectives
+    from robust_pomdp.model.widen import widen
+
+    paths, file = options.split_policy(paths)
+    policy, model = load_policy(file), load(paths, ",".join(constants or ()))
+    return widen(model, width) if width else model, policy, list(read_objectives(model, property))
+
+
+def _only(objectives: "list[Objective]") -> "Objective":
+    if len(objectives) > 1:
+        raise InputError(f"there are {len(objectives)} properties; give one with -p")
+    return objectives[0]
+
+
+def _check_output(
+    output: Path | None, suffixes: tuple[str, ...], paths: list[Path], property: str | None
+) -> None:
+    options.check_output(
+        output, suffixes, *paths, Path(property) if property and "[" not in property else None
+    )
+
+
+def _sizes(sizes: dict[str, int]) -> str:
+    nodes, rules = (
+        f"{sizes[f'{noun}s']:,} {noun}{'s' * (sizes[f'{noun}s'] != 1)}" for noun in ("node", "rule")
+    )
+    return f"{nodes}, {rules}, {sizes['random_rules'] or 'none'} random"

@@ -1,0 +1,189 @@
+"""What follows a solve: `simulate`, `simplify` and `export`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from robust_pomdp import api
+from robust_pomdp.api import Property
+from robust_pomdp.formats.files import write_text
+from robust_pomdp.formats.load import FileName, save
+from robust_pomdp.formats.policies import Policy
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.model import Model
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.policies.state_policy import StatePolicy
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.answer import ControllerResult, evaluate_controller
+from robust_pomdp.solvers.controller.chain import closed_chain
+from robust_pomdp.solvers.controller.closed_loop import fault
+from robust_pomdp.solvers.simulation.setting import On, has_uncertain_rows, setting_of, with_worst_rows
+from robust_pomdp.solvers.state_chain import state_chain
+from robust_pomdp.solvers.warm_up import warm_up
+
+if TYPE_CHECKING:
+    from robust_pomdp.solvers.controller.simplify import Simplified
+    from robust_pomdp.solvers.simulation.runs import Simulation
+
+AnyPolicy: TypeAlias = Policy | FileName | Callable[[dict[str, Any]], Any]
+
+POLICY_SUFFIXES = (".dot", ".gv", ".csv", ".tsv", ".py", ".c", ".h")
+CHAIN_SUFFIXES = (".prism", ".pm", ".drn")
+
+
+def simulate(
+    model: Model | Family,
+    policy: AnyPolicy,
+    property: Property = None,
+    *,
+    on: On = "worst",
+    runs: int = 10_000,
+    seed: int = 0,
+    max_steps: int = 10_000,
+    confidence: float = 0.95,
+    traces: int = 0,
+    trace_steps: int = 50,
+) -> "Simulation":
+    """Seeded runs on one model, with a confidence interval for the policy's value there.
+
+    `on` is "worst", "random", "centre" (of the intervals), or a value for each hole. In the worst and in a
+    named member, nature picks its worst rows. The first `trace_steps` steps of `traces` runs are kept.
+    """
+    from robust_pomdp.formats.properties import read_objectives
+    from robust_pomdp.solvers.simulation.course import chain_track, controller_track
+    from robust_pomdp.solvers.simulation.runs import Sampling, play
+    from robust_pomdp.solvers.simulation.traces import direct, staged
+
+    objective, policy = api._objective(model, property), api._policy(policy, model)
+    sampling = Sampling(runs, seed, max_steps, confidence, traces, trace_steps)
+    setting = setting_of(model, on, seed)
+    certified = api.evaluate(model, policy, objective) if setting.member is None else None
+    model, about = setting.model, {"rows": setting.rows, "certified": certified}
+    if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
+        chain, goal = state_chain(model, policy, objective)
+        track = chain_track(with_worst_rows(chain, goal), goal, np.ones(chain.state_count, bool))
+        return play(track, direct(None), objective, sampling, None, member=None, **about)
+    family, controller = api._family(model, False), api._controller(policy)
+    member = certified.member if isinstance(certified, ControllerResult) else setting.member
+    assert member is not None
+    if has_uncertain_rows(family.quotient):
+        chain = with_worst_rows(closed_chain(family, controller, objective, member))
+        track = chain_track(chain, read_objectives(chain)[0], chain.states.columns["action"] >= 0)
+        read = staged(family)
+    else:
+        track, read = controller_track(family, member, controller, objective), direct(family)
+    lacking = partial(fault, family, controller)
+    return play(track, read, objective, sampling, lacking, member=family.name(member) or None, **about)
+
+
+def simplify(
+    model: Model | Family,
+    policy: AnyPolicy,
+    property: Property = None,
+    *,
+    tolerance: float = 0.01,
+    time_limit: float | None = None,
+    precision: float = 1e-6,
+) -> "Simplified":
+    """A controller with fewer nodes and random choices, and a new proof of its worst-case value.
+
+    Its guarantee is worse than the original's by at most the part `tolerance` of it, or by twice the
+    `precision` if that is more. At the time limit (60 s by default) or Ctrl-C, it is the last one proved.
+    """
+    from robust_pomdp.solvers.controller.simplify import simplify_controller
+
+    objective, policy = api._objective(model, property), api._policy(policy, model)
+    api._check(time_limit, precision)
+    if not 0 <= tolerance < math.inf:
+        raise InputError(f"the tolerance must be a part of the value, 0 or more, not {tolerance}")
+    if objective.threshold is not None:
+        raise InputError(f"{objective.text}: simplifying needs a value to keep; ask for min=? or max=?")
+    if isinstance(policy, StatePolicy):
+        raise InputError("a state policy is deterministic and has no nodes, so there is nothing to simplify")
+    family = api._family(model, False)
+    warm_up(model, objective, "certify")
+    with (budget := Budget(time_limit or api.SEARCH_SECONDS)).catching_interrupts():
+        original = evaluate_controller(family, objective, policy, precision, budget)
+        return simplify_controller(original, tolerance, precision, budget)
+
+
+def closed_loop(
+    model: Model | Family,
+    policy: AnyPolicy,
+    property: Property = None,
+    *,
+    on: On = "worst",
+    seed: int = 0,
+    worst_rows: bool = False,
+) -> Model:
+    """One member under the policy, as a chain whose own property has the policy's value there.
+
+    `on` is as for `simulate`. Intervals stay, unless `worst_rows` asks for nature's pick from them. Balls
+    and convex sets, which other checkers lack, always give way to it. `notes["member"]` names the member.
+    """
+    from robust_pomdp.formats.export.chain import portable
+
+    objective, policy = api._objective(model, property), api._policy(policy, model)
+    setting = setting_of(model, on, seed)
+    model, member = setting.model, setting.member
+    if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
+        model, objective = state_chain(model, policy, objective)
+        policy = StatePolicy(model.states, model.actions, model.choice_action)
+    family, controller = api._family(model, False), api._controller(policy)
+    if member is None:
+        result = api.evaluate(family, controller, objective) if family.size > 1 else None
+        member = result.member if isinstance(result, ControllerResult) else np.zeros(len(family.holes), int)
+    chain = closed_chain(family, controller, objective, member)
+    chain = portable(with_worst_rows(chain) if worst_rows or chain.row_sets else chain)
+    return replace(chain, notes={"member": family.name(member)} if family.holes else {})
+
+
+def export(subject: Policy | Model | FileName, path: FileName) -> None:
+    """Write a policy as .dot, .csv, .py, .c or .h, or what `closed_loop` returns as .prism or .drn."""
+    path, suffix = Path(path), Path(path).suffix.lower()
+    if isinstance(subject, Model):
+        _export_chain(subject, path)
+        return
+    if suffix not in POLICY_SUFFIXES:
+        raise InputError(
+            f"{path}: a policy's name must end in {', '.join(POLICY_SUFFIXES)}; "
+            f"a chain ({', '.join(CHAIN_SUFFIXES)}) needs the model too"
+        )
+    if not isinstance(subject, Controller | StatePolicy | str | Path):
+        raise InputError(f"cannot export a {type(subject).__name__}; give a policy, such as `result.policy`")
+    _export_policy(api._policy(subject), path)
+
+
+def _export_policy(policy: Policy, path: Path) -> None:
+    from robust_pomdp.formats.export import c_code, dot, python_code, rule_table
+
+    match path.suffix.lower():
+        case ".dot" | ".gv":
+            write_text(path, dot.dot_text(policy))
+        case ".py":
+            write_text(path, python_code.python_text(policy))
+        case ".c" | ".h" as suffix:
+            write_text(path, c_code.c_text(policy, path.stem, is_header=suffix == ".h"))
+        case _:
+            from robust_pomdp.formats.table import write_table
+
+            write_table(path, rule_table.rule_columns(policy))
+
+
+def _export_chain(chain: Model, path: Path) -> None:
+    from robust_pomdp.formats.export.chain import is_portable, prism_text
+
+    if not is_portable(chain):
+        raise InputError("of all models, only what `closed_loop` returns can be exported; use `save`")
+    if path.suffix.lower() not in CHAIN_SUFFIXES:
+        raise InputError(f"{path}: a chain's name must end in {', '.join(CHAIN_SUFFIXES)}")
+    if path.suffix.lower() == ".drn":
+        save(chain, path)
+    else:
+        write_text(path, prism_text(chain))

@@ -1,0 +1,1 @@
+"""Policies and closed loops in forms that other programs read."""

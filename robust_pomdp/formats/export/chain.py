@@ -1,0 +1,108 @@
+"""A closed loop in the part of PRISM's language, and of DRN, that Storm and PRISM both read."""
+
+import json
+import re
+from itertools import pairwise
+
+import numpy as np
+
+from robust_pomdp.model.arrays import Floats, Mask, gather, owners, starts
+from robust_pomdp.model.model import Intervals, Model, Rewards
+from robust_pomdp.model.valuations import describe
+
+
+def portable(chain: Model) -> Model:
+    """A `closed_chain` with one initial state, rewards on states only, and each label a range of states.
+
+    Further states draw the start and pay the rewards of uncertain branches. Neither changes the value.
+    """
+    count, owner = chain.state_count, owners(chain.branch_start)
+    rewards = next(iter(chain.rewards.values()), Rewards())
+    earned = rewards.state.lower if rewards.state else np.zeros(count)
+    paid = rewards.branch.lower if rewards.branch else np.zeros(chain.branch_count)
+    if chain.probability.is_point:
+        earned, paid = earned + np.bincount(owner, paid * chain.probability.lower), 0 * paid
+    tolls, opening = np.flatnonzero(paid), int(len(chain.initial_states) > 1)
+    successor = chain.successor.copy()
+    successor[tolls] = count + np.arange(len(tolls))
+    initial, chances = (
+        part[: len(part) * opening] for part in (chain.initial_states, chain.initial_probabilities)
+    )
+    successor = np.concatenate((successor, chain.successor[tolls], initial))
+    chance = chain.probability.map(lambda end: np.concatenate((end, np.ones(len(tolls)), chances)))
+    degree = np.concatenate(
+        (np.diff(chain.branch_start), np.ones(len(tolls), int), np.full(opening, len(initial)))
+    )
+    like = np.concatenate((np.arange(count), owner[tolls], initial[:1]))
+    is_added = np.arange(len(like)) >= count
+    target, safe = chain.labels["target"][like] & ~is_added, chain.labels["safe"][like] | is_added
+    order = np.argsort(np.where(target, 2 - safe, 3 * ~safe), kind="stable")
+    place = np.argsort(order)
+    start, branches = gather(starts(degree), order)
+    earned = Intervals.point(np.concatenate((earned, paid[tolls], np.zeros(opening)))[order])
+    return Model(
+        choice_start=np.arange(len(start)),
+        branch_start=start,
+        successor=place[successor[branches]].astype(np.int32),
+        probability=chance.take(branches),
+        choice_action=np.zeros(len(order), np.int32),
+        actions=("",),
+        states=chain.states.take(like[order]).told_apart("index"),
+        initial_states=place[[len(like) - 1 if opening else chain.initial_states[0]]],
+        initial_probabilities=np.ones(1),
+        labels={"target": target[order], "safe": safe[order]},
+        rewards={"reward": Rewards(state=earned)} if chain.rewards else {},
+        is_chain=True,
+        properties=_property(chain),
+    )
+
+
+def is_portable(model: Model) -> bool:
+    on_states = all(
+        r.state and r.state.is_point and not (r.choice or r.branch) for r in model.rewards.values()
+    )
+    is_plain = model.is_chain and len(model.initial_states) == 1 and not model.row_sets
+    return (
+        is_plain
+        and on_states
+        and set(model.labels) == {"target", "safe"}
+        and set(model.rewards) <= {"reward"}
+    )
+
+
+def prism_text(chain: Model) -> str:
+    """For a `portable` chain. Each command's comment names its state."""
+    lower, upper = chain.probability.lower.tolist(), chain.probability.upper.tolist()
+    spelt = [repr(a) if a == b else f"[{a!r}, {b!r}]" for a, b in zip(lower, upper, strict=True)]
+    updates = [f"{chance} : (s'={to})" for chance, to in zip(spelt, chain.successor.tolist(), strict=True)]
+    lines = [
+        "// A closed loop exported by robust-pomdp. Its value is that of",
+        f"//   {chain.properties}",
+        "dtmc\n\nmodule closed_loop",
+        f"  s : [0..{max(chain.state_count - 1, 1)}] init {chain.initial_states[0]};\n",
+    ]
+    for state, (first, end) in enumerate(pairwise(chain.branch_start.tolist())):
+        name = json.dumps(describe(chain.states.row(state)))[1:-1]
+        lines.append(f"  [] s={state} -> {' + '.join(updates[first:end])}; // {name}")
+    lines.append("endmodule\n")
+    lines += [f'label "{name}" = {_ranges(mask)};' for name, mask in chain.labels.items()]
+    for name, rewards in chain.rewards.items():
+        assert rewards.state
+        lines += [f'\nrewards "{name}"', *_reward_items(rewards.state.lower), "endrewards"]
+    return "\n".join(lines) + "\n"
+
+
+def _property(chain: Model) -> str:
+    """With the reward under its new name, and no direction where nature has no choice."""
+    text = re.sub(r'(?s)\AR\{".*"\}', 'R{"reward"}', chain.properties)
+    return re.sub(r"(min|max)=\?", "=?", text) if chain.probability.is_point else text
+
+
+def _ranges(mask: Mask) -> str:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    return " | ".join(f"(s>={first} & s<{end})" for first, end in edges.tolist()) or "false"
+
+
+def _reward_items(earned: Floats) -> list[str]:
+    paying = np.flatnonzero(earned).tolist()
+    return [f"  s={state} : {earned.item(state)!r};" for state in paying] or ["  true : 0;"]

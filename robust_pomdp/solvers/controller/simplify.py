@@ -1,0 +1,187 @@
+"""A smaller, more deterministic controller whose proved worst case stays within a tolerance.
+
+Edits are tried in batches, halved when they fail, on the few members that have ever been the worst.
+Only the outcome of a whole stage is proved; a member that refutes it joins the few.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from robust_pomdp.engine.flow import DECISION
+from robust_pomdp.model.arrays import Floats, Ints
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.solvers.budget import Budget, cores
+from robust_pomdp.solvers.controller import edits
+from robust_pomdp.solvers.controller.answer import ControllerResult, result_of
+from robust_pomdp.solvers.controller.arena import Arena
+from robust_pomdp.solvers.controller.boxes import Box, Relaxation
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
+from robust_pomdp.solvers.controller.usage import rule_use
+from robust_pomdp.solvers.controller.worst_member import worst_case
+
+Apply: TypeAlias = Callable[[list[Any]], Controller]
+
+_PARTNERS = 6  # nodes that each node tries to merge into
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Simplified(ControllerResult):
+    """The simpler controller with its own proof. `original` is the result for the one it came from."""
+
+    original: ControllerResult = field(repr=False)
+
+    @property
+    def loss(self) -> float:
+        """The part of the original guarantee that was given up; negative if the guarantee improved."""
+        before, after = (_promise(result) for result in (self.original, self))
+        if before == after:
+            return 0.0
+        return (after - before) / abs(before) if before else math.copysign(math.inf, after)
+
+    @property
+    def sizes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The counts of nodes, rules and random rules, before and after."""
+        return edits.sizes(self.original.policy), edits.sizes(self.policy)
+
+    def to_json(self) -> dict[str, Any]:
+        before = {"value": self.original.to_json()["value"]} | self.sizes[0]
+        loss = self.loss if math.isfinite(self.loss) else str(self.loss)
+        return super().to_json() | self.sizes[1] | {"loss": loss, "original": before}
+
+
+def _promise(result: ControllerResult) -> float:
+    """The guarantee, signed so that less is better."""
+    return -result.lower if result.objective.agent == "max" else result.upper
+
+
+def simplify_controller(
+    original: ControllerResult, tolerance: float, precision: float, budget: Budget
+) -> Simplified:
+    best, was_cut = original, budget.spent
+    if not was_cut:
+        with ThreadPoolExecutor(cores()) as pool:
+            simplifier = _Simplifier(original, tolerance, precision, budget, pool)
+            simplifier.run()
+        best, was_cut = simplifier.best, simplifier.was_cut or budget.spent
+        best = replace(best, policy=edits.without_unused(original.arena, best.policy))
+    kept = {f.name: getattr(best, f.name) for f in fields(best)}
+    status = budget.status(False) if was_cut else best.status
+    return Simplified(**kept | {"status": status, "seconds": budget.elapsed, "original": original})
+
+
+class _Simplifier:
+    def __init__(
+        self, original: ControllerResult, tolerance: float, precision: float, budget: Budget, pool: Executor
+    ) -> None:
+        if (promise := _promise(original)) == math.inf:
+            raise InputError("the controller guarantees nothing finite, so there is no value to keep")
+        self._arena, self._precision, self._budget, self._pool = original.arena, precision, budget, pool
+        self._sign = -1.0 if original.objective.agent == "max" else 1.0
+        margin = max(tolerance, 2 * precision) * abs(promise) if math.isfinite(promise) else 0.0
+        self._limit, self._screen_limit = promise + margin, promise + 0.99 * margin
+        self._screen_precision = max(min(tolerance / 100, 1e-3), precision)
+        self._members: list[tuple[Ints, Arena]] = []
+        self._watch(original.member)
+        self.was_cut = False
+        self.best = replace(original, policy=edits.completed(original.arena.family, original.policy))
+
+    def run(self) -> None:
+        """Cheap pruning first, as it speeds up all the rest; then nodes, which matter most to a reader."""
+        self._prune(partial(edits.unlikely, below=0.005))
+        before = None
+        while before is not self.best and not self._budget.spent:
+            before, rank = self.best, 0
+            while rank < min(self.best.policy.nodes - 1, _PARTNERS) and not self._budget.spent:
+                rank = 0 if self._merge(rank) else rank + 1
+            self._prune(partial(edits.all_but, rank=0))
+            self._prune(partial(edits.all_but, rank=1))
+            self._prune(edits.least_likely)
+
+    def _prune(self, doomed: Callable[[Controller], np.ndarray]) -> None:
+        controller = self.best.policy
+        if (dropped := doomed(controller)).any() and not self._budget.spent:
+            rules = edits.cheapest_rules(controller, dropped, self._use())
+            self._stage(rules, [partial(edits.pruned, controller, dropped)])
+
+    def _merge(self, rank: int) -> bool:
+        controller, use = self.best.policy, self._use()
+        ways = [partial(edits.merged, controller, use, blend) for blend in (False, True)]
+        return self._stage(edits.similar_nodes(controller, use, rank), ways)
+
+    def _use(self) -> Floats:
+        return rule_use(self.best, self._budget.part(self._budget.remaining / 10))
+
+    def _stage(self, wanted: list[Any], ways: Sequence[Apply]) -> bool:
+        """Make as many of the edits as can be proved harmless, and say whether any was."""
+        while wanted:
+            # Screening stops in time to leave some for the proof.
+            budget = self._budget.part(0.8 * self._budget.remaining)
+            wanted, candidate = self._screened(wanted, ways, budget)
+            self.was_cut |= budget.spent
+            if candidate is None:
+                return False
+            arena, hopeless = self._arena, math.inf
+            if arena.opposed:
+                hopeless = self._limit - self._sign * arena.offset
+            loop = ClosedLoop.of(arena, candidate)
+            worst = worst_case(loop, self._precision, self._budget, self._pool, give_up_at=hopeless)
+            is_new = self._watch(worst.member)
+            if worst.finished:
+                result = result_of(arena, candidate, worst, self._precision, self._budget)
+                if _promise(result) <= self._limit:
+                    self.best = result
+                    return True
+            if not is_new:
+                wanted = wanted[: len(wanted) // 2]
+        return False
+
+    def _screened(
+        self, wanted: list[Any], ways: Sequence[Apply], budget: Budget
+    ) -> tuple[list[Any], Controller | None]:
+        accepted: list[Any] = []
+        batches, best = [wanted], None
+        while batches and not budget.spent:
+            batch = batches.pop()
+            candidates = [way(accepted + batch) for way in ways]
+            scores = [self._score(candidate, budget) for candidate in candidates]
+            if min(scores) <= self._screen_limit:
+                accepted, best = accepted + batch, candidates[int(np.argmin(scores))]
+            elif half := len(batch) // 2:
+                batches += [batch[half:], batch[:half]]
+        return accepted, best
+
+    def _score(self, controller: Controller, budget: Budget) -> float:
+        """An estimate of the promise, from the watched members; one that refutes it moves to the front."""
+        score = -math.inf
+        for place, value in enumerate(self._values(controller, budget)):
+            if (score := max(score, value)) > self._screen_limit:
+                self._members.insert(0, self._members.pop(place))
+                break
+        return score
+
+    def _values(self, controller: Controller, budget: Budget) -> Iterator[float]:
+        for member, arena in self._members:
+            flow = ClosedLoop.of(arena, controller).flow
+            if budget.spent or (flow.kind == DECISION).any():
+                yield math.inf
+            else:
+                box = Box(arena.box_of(member), flow, np.zeros(len(flow.kind)), arena.gain_range[1])
+                relaxation = Relaxation(arena, box, self._screen_precision, budget)
+                relaxation.tighten(-math.inf)
+                yield self._sign * arena.value(relaxation.upper)
+
+    def _watch(self, member: Ints) -> bool:
+        """Whether the member is new. A helpful nature needs only its best."""
+        if any(np.array_equal(member, known) for known, _ in self._members):
+            return False
+        arena = self._arena
+        alone = replace(arena, flow=arena.restrict(arena.flow, arena.box_of(member))[0])
+        self._members = [(member, alone), *self._members * arena.opposed]
+        return arena.opposed

@@ -1,0 +1,1 @@
+"""Seeded runs of a policy, and what they say about its value."""

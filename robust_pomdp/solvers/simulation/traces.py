@@ -1,0 +1,97 @@
+"""Recorded runs, by the model's names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from robust_pomdp.engine.jit import Array
+from robust_pomdp.engine.rollouts import CUT, HOPELESS, TARGET, UNSAFE
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.valuations import Valuations, Value
+from robust_pomdp.solvers.simulation.course import Track
+
+Named: TypeAlias = dict[str, Value]
+
+STAGES = 4  # the most moves that a closed-loop chain makes of one step
+
+
+class Step(NamedTuple):
+    state: Named
+    observation: Named | None  # None where the state is visible
+    node: int | None  # None for a state policy
+    action: str
+    reward: float | None  # before discounting; None for a probability
+
+
+@dataclass(frozen=True)
+class Trace:
+    steps: tuple[Step, ...]  # the first ones of the run
+    length: int
+    last_state: Named | None  # None unless `steps` is the whole run
+    ending: str
+    outcome: float
+
+
+Reader: TypeAlias = Callable[[Track, Array], tuple[list[Step], Named]]
+
+
+def direct(family: Family | None) -> Reader:
+    """For a track on the model itself; without a family, that of a state policy."""
+
+    def read(track: Track, moves: Array) -> tuple[list[Step], Named]:
+        model, steps = track.model, []
+        for state, seen, node, choice, branch in moves[:-1].tolist():
+            shown = family.observation_names.row(seen) if family and model.observations else None
+            action = model.actions[model.choice_action[choice]]
+            steps.append(Step(model.states.row(state), shown, family and node, action, _paid(track, branch)))
+        return steps, model.states.row(moves["state"][-1])
+
+    return read
+
+
+def staged(family: Family) -> Reader:
+    """For a track on the chain that `closed_chain` makes of uncertain rows."""
+
+    def read(track: Track, moves: Array) -> tuple[list[Step], Named]:
+        model, columns = family.quotient, track.model.states.take(moves["state"]).columns
+        names = {n: columns[f"model_{n}" if n in _OWN else n] for n in model.states.columns}
+        states, steps = Valuations(len(moves), names), []
+        for at in np.flatnonzero(columns["action"][:-1] >= 0):
+            shown = model.observations and family.observation_names.row(columns["observation"][at - 1])
+            action, paid = model.actions[columns["action"][at]], _paid(track, moves["branch"][at])
+            steps.append(Step(states.row(at), shown, int(columns["node"][at - 1]), action, paid))
+        return steps, states.row(np.flatnonzero(columns["node"] >= 0)[-1])
+
+    return read
+
+
+_OWN = ("node", "observation", "action")
+
+
+def trace(
+    track: Track, read: Reader, run: np.void, trail: Array, outcome: float, endings: dict[int, str]
+) -> Trace:
+    steps, last = read(track, trail[: run["moves"] + 1])
+    steps = steps[: (len(trail) - 1) // STAGES]
+    is_whole = len(steps) == run["steps"] and run["moves"] < len(trail)
+    return Trace(tuple(steps), int(run["steps"]), last if is_whole else None, endings[run["ending"]], outcome)
+
+
+def ending_names(kind: str, is_bounded: bool) -> dict[int, str]:
+    """What each way to end means under the user's objective."""
+    return {
+        TARGET: {"cumulative": "took all its steps", "discounted": "stopped by the discount"}.get(
+            kind, "reached the target"
+        ),
+        UNSAFE: "left the safe states",
+        HOPELESS: "sure to stay safe"
+        if kind == "stay"
+        else "cannot reach the target" + " in time" * is_bounded,
+        CUT: "cut short",
+    }
+
+
+def _paid(track: Track, branch: int) -> float | None:
+    return None if track.objective.reward is None else float(track.course.earned[branch])
