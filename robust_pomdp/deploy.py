@@ -124,10 +124,11 @@ def closed_loop(
 ) -> Model:
     """One member under the policy, as a chain whose own property has the policy's value there.
 
-    `on` is as for `simulate`. Intervals stay, unless `worst_rows` asks for nature's pick from them. Balls
-    and convex sets, which other checkers lack, always give way to it. `notes["member"]` names the member.
+    `on` is as for `simulate`. Intervals stay, unless `worst_rows` asks for nature's pick from them. That
+    is always taken with balls, convex sets or negative rewards, which other checkers lack. With negative
+    rewards the value is the first of two properties minus the second. `notes["member"]` names the member.
     """
-    from robust_pomdp.formats.export.chain import portable
+    from robust_pomdp.formats.export.chain import has_penalties, portable
 
     objective, policy = api._objective(model, property), api._policy(policy, model)
     setting = setting_of(model, on, seed)
@@ -140,7 +141,9 @@ def closed_loop(
         result = api.evaluate(family, controller, objective) if family.size > 1 else None
         member = result.member if isinstance(result, ControllerResult) else np.zeros(len(family.holes), int)
     chain = closed_chain(family, controller, objective, member)
-    chain = portable(with_worst_rows(chain) if worst_rows or chain.row_sets else chain)
+    chain = portable(
+        with_worst_rows(chain) if worst_rows or chain.row_sets or has_penalties(chain) else chain
+    )
     return replace(chain, notes={"member": family.name(member)} if family.holes else {})
 
 

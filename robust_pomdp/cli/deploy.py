@@ -143,6 +143,8 @@ def export(
     if member := chain.notes.get("member"):
         print(f"{'member':<13} {describe(member)}")
     print(f"{'states':<13} {chain.state_count:,}\n{'property':<13} {chain.properties}")
+    if "penalty" in chain.rewards:
+        print(f"{'value':<13} the first property minus the second")
 
 
 def examples(

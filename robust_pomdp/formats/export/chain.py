@@ -15,6 +15,8 @@ def portable(chain: Model) -> Model:
     """A `closed_chain` with one initial state, rewards on states only, and each label a range of states.
 
     Further states draw the start and pay the rewards of uncertain branches. Neither changes the value.
+    The checkers take no negative rewards, so a point chain's become a second structure, "penalty", and the
+    value is its first property minus its second.
     """
     count, owner = chain.state_count, owners(chain.branch_start)
     rewards = next(iter(chain.rewards.values()), Rewards())
@@ -39,7 +41,8 @@ def portable(chain: Model) -> Model:
     order = np.argsort(np.where(target, 2 - safe, 3 * ~safe), kind="stable")
     place = np.argsort(order)
     start, branches = gather(starts(degree), order)
-    earned = Intervals.point(np.concatenate((earned, paid[tolls], np.zeros(opening)))[order])
+    earned = np.concatenate((earned, paid[tolls], np.zeros(opening)))[order]
+    parts = {"reward": earned.clip(0)} | ({"penalty": (0.0 - earned).clip(0)} if earned.min() < 0 else {})
     return Model(
         choice_start=np.arange(len(start)),
         branch_start=start,
@@ -51,10 +54,14 @@ def portable(chain: Model) -> Model:
         initial_states=place[[len(like) - 1 if opening else chain.initial_states[0]]],
         initial_probabilities=np.ones(1),
         labels={"target": target[order], "safe": safe[order]},
-        rewards={"reward": Rewards(state=earned)} if chain.rewards else {},
+        rewards={name: Rewards(state=Intervals.point(part)) for name, part in parts.items() if chain.rewards},
         is_chain=True,
-        properties=_property(chain),
+        properties="; ".join(_property(chain, name) for name in parts),
     )
+
+
+def has_penalties(chain: Model) -> bool:
+    return any(part.lower.min() < 0 for r in chain.rewards.values() for part in (r.state, r.branch) if part)
 
 
 def is_portable(model: Model) -> bool:
@@ -66,7 +73,7 @@ def is_portable(model: Model) -> bool:
         is_plain
         and on_states
         and set(model.labels) == {"target", "safe"}
-        and set(model.rewards) <= {"reward"}
+        and set(model.rewards) <= {"reward", "penalty"}
     )
 
 
@@ -77,7 +84,7 @@ def prism_text(chain: Model) -> str:
     updates = [f"{chance} : (s'={to})" for chance, to in zip(spelt, chain.successor.tolist(), strict=True)]
     lines = [
         "// A closed loop exported by robust-pomdp. Its value is that of",
-        f"//   {chain.properties}",
+        f"//   {chain.properties.replace('; ', '  minus  ')}",
         "dtmc\n\nmodule closed_loop",
         f"  s : [0..{max(chain.state_count - 1, 1)}] init {chain.initial_states[0]};\n",
     ]
@@ -92,9 +99,9 @@ def prism_text(chain: Model) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _property(chain: Model) -> str:
+def _property(chain: Model, reward: str) -> str:
     """With the reward under its new name, and no direction where nature has no choice."""
-    text = re.sub(r'(?s)\AR\{".*"\}', 'R{"reward"}', chain.properties)
+    text = re.sub(r'(?s)\AR\{".*"\}', f'R{{"{reward}"}}', chain.properties)
     return re.sub(r"(min|max)=\?", "=?", text) if chain.probability.is_point else text
 
 
