@@ -19,7 +19,7 @@ class Ceiling(NamedTuple):
     """Bounds at `points`. The first points are the single states; the rest are chained by block."""
 
     points: Beliefs
-    count: Array  # one number: the points in use
+    filled: Array  # one number: the points in use
     value: Array  # [point, action of its block]
     drop: Array  # `value` less what the single states give; must be renewed when those change
     newest: Array  # per block, or -1
@@ -127,10 +127,10 @@ def _tighten(dynamics: Dynamics, ceiling: Ceiling, trail: Beliefs, scratch: Scra
     if not bound[top] < before:
         return
     if point < 0:
-        point = ceiling.count[0]
+        point = ceiling.filled[0]
         if point == len(points.block) or points.start[point] + len(place) > len(points.place):
             return
-        ceiling.count[0] += 1
+        ceiling.filled[0] += 1
         ceiling.older[point], ceiling.newest[block] = ceiling.newest[block], point
     append(points, point, block, place, weight, 0.0, 1.0)
     for action in range(actions):
@@ -156,7 +156,7 @@ def retire(dynamics: Dynamics, ceiling: Ceiling, scratch: Scratch, left: int) ->
     """Set the drops of each chained point to infinity if the others bound it as well as it does itself."""
     points = ceiling.points
     while left and scratch.work[0] < scratch.work[1]:
-        point = ceiling.count[0] - left
+        point = ceiling.filled[0] - left
         left -= 1
         block, begin, end = points.block[point], points.start[point], points.start[point + 1]
         actions = dynamics.move_start[block + 1] - dynamics.move_start[block]

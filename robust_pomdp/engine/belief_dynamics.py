@@ -8,9 +8,14 @@ that end a run. State 0 is a block of its own, whose one move draws the start.
 A kernel that takes `left` handles that many items, or pauses and returns how many are left.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from robust_pomdp.engine.jit import Array, bare_inner
+
+# Typed constants: for a literal argument, numba would compile the callee once more.
+ZERO, ONE, NO_SLOT = (cast(int, np.int64(number)) for number in (0, 1, -1))
 
 
 class Dynamics(NamedTuple):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robust_pomdp.engine.belief_dynamics import Dynamics
-from robust_pomdp.engine.belief_plans import NO_SLOT, Plans, plan_values, remember
+from robust_pomdp.engine.belief_dynamics import NO_SLOT, ONE, Dynamics
+from robust_pomdp.engine.belief_plans import Plans, plan_values, remember
 from robust_pomdp.engine.jit import Array, bare_kernel, inlined, kernel
 from robust_pomdp.engine.krylov import fixed_point
 
@@ -33,7 +33,7 @@ def sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -
                 graph.link_cell[graph.link_start[node] :],
                 out[graph.cell_start[node] : graph.cell_start[node + 1]],
             )
-            plan_values(dynamics, graph.move[node], out, links, _ADJACENT, 1.0 * affine, graph.ahead, cells)
+            plan_values(dynamics, graph.move[node], out, links, ONE, 1.0 * affine, graph.ahead, cells)
         return
     out[0] += affine
     for node in range(len(graph.move)):
@@ -62,12 +62,9 @@ def sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -
                     )
 
 
-_ADJACENT = np.int64(1)
-
-
 @inlined
 def _one_sweep(system: tuple[Dynamics, Wiring], x: Array, out: Array, affine: bool) -> None:
-    sweep(system, x, out, np.bool_(affine))  # a literal would compile the sweep once for each value
+    sweep(system, x, out, bool(affine))  # a literal would compile the sweep once for each value
 
 
 @kernel

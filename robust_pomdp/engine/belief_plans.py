@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robust_pomdp.engine.belief_dynamics import Beliefs, Dynamics, Scratch, append, expand
+from robust_pomdp.engine.belief_dynamics import NO_SLOT, ZERO, Beliefs, Dynamics, Scratch, append, expand
 from robust_pomdp.engine.jit import Array, bare_inner, bare_kernel, inlined
-
-NO_SLOT = np.int64(-1)  # not a literal, for which numba would compile callees a second time
 
 
 class Plans(NamedTuple):
@@ -17,7 +15,7 @@ class Plans(NamedTuple):
     flat: Array  # the same numbers in one dimension
     move: Array  # [block, slot]
     used: Array  # [block, slot]: the work count at the last use
-    count: Array  # per block
+    filled: Array  # per block
     fallback: Array  # per observation: the slot to go on with where a belief rules the observation out
     scores: Array  # scratch, per slot
 
@@ -37,7 +35,7 @@ def best_plan(
     dynamics: Dynamics, plans: Plans, block: int, place: Array, weight: Array, banned: int, work: Array
 ) -> tuple[int, float]:
     """The best slot for a belief, other than `banned`, and its value."""
-    count, first, scores = plans.count[block], dynamics.state_start[block], plans.scores
+    count, first, scores = plans.filled[block], dynamics.state_start[block], plans.scores
     for slot in range(count):
         scores[slot] = 0.0
     whole = len(place) // 4 * 4
@@ -115,12 +113,12 @@ def remember(
 ) -> int:
     """Store a plan in `slot`, or with -1 in a free or long unused one. Returns the slot."""
     if slot < 0:
-        slot = plans.count[block]
+        slot = plans.filled[block]
         if slot < plans.value.shape[1]:
-            plans.count[block] += 1
+            plans.filled[block] += 1
         else:
             slot = 0
-            for other in range(plans.count[block]):
+            for other in range(plans.filled[block]):
                 if plans.used[block, other] < plans.used[block, slot]:
                     slot = other
     plans.move[block, slot], plans.used[block, slot] = move, now
@@ -220,7 +218,7 @@ def follow(
     scratch: Scratch,
 ) -> int:
     """List the mass along every edge of every belief, and store the beliefs whose mass is above `least`."""
-    link, stored = 0, np.int64(0)
+    link, stored = 0, ZERO
     for index in range(len(moves)):
         expand(dynamics, beliefs, index, moves[index], scratch)
         first = dynamics.edge_start[beliefs.block[index]]

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from robust_pomdp.engine.belief_ceiling import Ceiling, interpolate
-from robust_pomdp.engine.belief_dynamics import Beliefs, Dynamics, Scratch, append, expand
-from robust_pomdp.engine.belief_plans import NO_SLOT, Plans, best_plan
+from robust_pomdp.engine.belief_dynamics import NO_SLOT, ZERO, Beliefs, Dynamics, Scratch, append, expand
+from robust_pomdp.engine.belief_plans import Plans, best_plan
 from robust_pomdp.engine.jit import Array, bare_kernel
 
 
@@ -35,7 +33,7 @@ def descend(
 
     Unless `visits` is empty, the discounted beliefs are added to it, laid out as the plans' values are.
     """
-    step, reach = np.int64(0), 1.0
+    step, reach = ZERO, 1.0
     while True:
         block, begin, end = trail.block[step], trail.start[step], trail.start[step + 1]
         place, weight = trail.place[begin:end], trail.weight[begin:end]

@@ -35,7 +35,7 @@ class UpperBound:
         rounding = 16 * _UNIT * float(terms + np.diff(dynamics.branch_start).max() + 4)
         self.arrays = Ceiling(
             points=points,
-            count=np.array([states]),
+            filled=np.array([states]),
             value=value,
             drop=np.zeros(value.shape),
             newest=np.full(len(actions), -1),
@@ -58,15 +58,15 @@ class UpperBound:
         later = trail._replace(block=trail.block[1:], start=trail.start[1:])
         yield from self._space.sliced(tighten, length - 1, self._dynamics, ceiling, later)
         yield from self._renew_start()
-        if ceiling.count[0] >= self._tidy_at:
-            chained = int(ceiling.count[0]) - self._states
+        if ceiling.filled[0] >= self._tidy_at:
+            chained = int(ceiling.filled[0]) - self._states
             self._tidy_at = 2**62
             yield from self._space.sliced(retire, chained, self._dynamics, ceiling)
             self._compact()
 
     def sweep(self, informed_only: bool) -> Steps[float]:
         """Back up all points, or the single states by themselves, and return the largest gain."""
-        ceiling, count = self.arrays, int(self.arrays.count[0])
+        ceiling, count = self.arrays, int(self.arrays.filled[0])
         if informed_only:
             ceiling, count = ceiling._replace(newest=np.full(len(ceiling.newest), -1)), self._states
         fresh = ceiling.value[:count].copy()
@@ -94,7 +94,7 @@ class UpperBound:
         self.arrays.value[0, 0] = min(self.value, fresh[0, 0])
 
     def _renew_drops(self) -> None:
-        ceiling, first, count = self.arrays, self._states, int(self.arrays.count[0])
+        ceiling, first, count = self.arrays, self._states, int(self.arrays.filled[0])
         points = ceiling.points
         start = points.start[first : count + 1] - first
         entries = slice(first, points.start[count])
@@ -107,9 +107,9 @@ class UpperBound:
     def _compact(self) -> None:
         ceiling, first = self.arrays, self._states
         points = ceiling.points
-        kept = first + np.flatnonzero(ceiling.drop[first : ceiling.count[0], 0] < np.inf)
+        kept = first + np.flatnonzero(ceiling.drop[first : ceiling.filled[0], 0] < np.inf)
         start, entries = gather(points.start, kept)
-        count = ceiling.count[0] = first + len(kept)
+        count = ceiling.filled[0] = first + len(kept)
         for per_point in (ceiling.value, ceiling.drop, points.block):
             per_point[first:count] = per_point[kept]
         for per_entry in (points.place, points.weight):

@@ -33,6 +33,8 @@ _LAST_ROUND = 4_000_000_000
 _GROWTH = 1.7
 _DEPTH = 400  # steps in a walk
 _NODE_PRICE = 2e-5  # the part of the value that a node must earn while the gap is wide
+_PLAIN_NODE = 2000  # observation probabilities; a node with more is dearer, as it takes longer to certify
+_COMPACT = 100  # times the price, to pick a compact graph
 _PENALTY = 100  # a run that never ends counts as this many times the dearest state
 _NOT_COUNTED = np.zeros((0, 0))
 
@@ -178,7 +180,9 @@ class Explorer:
     def _tune(self, lower: float) -> None:
         size = max(_smaller(lower, self._upper), 1e-6 * self._scale)
         gap = max(self._upper - lower, self._precision * size)
-        self._improver.price = min(_NODE_PRICE * size, gap / 50)
+        self._improver.price = min(
+            _NODE_PRICE * min(max(self._space.sights / _PLAIN_NODE, 1), 5) * size, gap / 50
+        )
         self._improver.tolerance = max(self._improver.price * self._hazard, 1e-15 * self._scale)
 
     def _note_ceiling(self) -> None:
@@ -249,7 +253,16 @@ class Explorer:
         )
 
     def _polish(self, until: int) -> Steps[None]:
-        yield from self._offer((yield from self._improver.polished(self._best, self._limit, until)))
+        """A graph that has grown large is slow to improve, so a compact one goes first."""
+        improver, dearer = self._improver, _COMPACT * self._improver.price
+        compact = max(
+            (self._best, *self._by_size.values()), key=lambda graph: graph.value - dearer * graph.size
+        )
+        if compact is not self._best:
+            yield from self._offer(
+                (yield from improver.polished(compact, self._limit, (self.work + until) // 2))
+            )
+        yield from self._offer((yield from improver.polished(self._best, self._limit, until)))
 
     def _guided_walks(self, until: int) -> Iterator[Beliefs]:
         while self.work < until:

@@ -6,6 +6,7 @@ import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Beliefs
 from robust_pomdp.model.arrays import Floats, Ints, gather, owners, starts
+from robust_pomdp.model.members import breadth_first
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +45,8 @@ class Graph:
 
     def reachable(self) -> "Graph":
         """The nodes that the start leads to, breadth first, which suits Gauss-Seidel sweeps."""
-        target, link_start = self.target.tolist(), self.link_start.tolist()
-        found, place = [0], {0: 0}
-        for node in found:
-            for following in target[link_start[node] : link_start[node + 1]]:
-                if following not in place:
-                    place[following] = len(found)
-                    found.append(following)
-        kept, renumbered = np.array(found), np.zeros(self.size, np.int64)
+        kept = breadth_first(self.link_start, self.target, np.zeros(1, np.int64))[0]
+        renumbered = np.zeros(self.size, np.int64)
         renumbered[kept] = np.arange(len(kept))
         graph = self.take(kept)
         return replace(graph, target=renumbered[graph.target])

@@ -92,7 +92,7 @@ class Improver:
         """A weight for each link, which is positive exactly if a run can take it."""
         pending, out, visits = np.zeros((3, len(graph.values)))
         system, known = (self.dynamics, self._wiring(graph, visits)), -1
-        while known < (known := np.count_nonzero(pending)):
+        while known < (known := int(np.count_nonzero(pending))):
             sweep(system, pending, out, True)
             pending[out > 0] = 1.0
         weights = (visits > 0) * (1 + graph.visits.clip(max=1e6) * 1e3 if len(graph.visits) else 1.0)
@@ -172,13 +172,13 @@ class Improver:
             )
         }
         for walk in walks:
-            if (table.count + np.bincount(walk.block, minlength=len(table.count))).max() > limit:
+            if (table.filled + np.bincount(walk.block, minlength=len(table.filled))).max() > limit:
                 break
             out = space.backups(walk.block)
             yield from space.sliced(back_up, len(walk.block), dynamics, table, walk, out, 10 * self.price)
             for step in np.flatnonzero(out.kept >= 0)[::-1]:
                 links[walk.block[step], out.kept[step]] = out.slot[out.start[step] : out.start[step + 1]]
-        first = starts(table.count)
+        first = starts(table.filled)
         block = owners(first).astype(np.int64)
         slot = np.arange(len(block)) - first[block]
         link_start, edge = gather(dynamics.edge_start, block)

@@ -73,7 +73,7 @@ class Workspace:
         had = plans.value.shape[1]
         if slots <= had:
             return plans
-        wider = self.plans(slots)._replace(count=plans.count, fallback=plans.fallback)
+        wider = self.plans(slots)._replace(filled=plans.filled, fallback=plans.fallback)
         wider.value[:, :had], wider.move[:, :had], wider.used[:, :had] = plans.value, plans.move, plans.used
         return wider
 
