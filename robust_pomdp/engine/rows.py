@@ -149,19 +149,18 @@ def _within_kl(
 ) -> float:
     """Tilt the centre by `exp(-tilt * value)` until its divergence is the radius (Iyengar, 2005).
 
-    The dual bounds the optimum from one side, and a mixture with the centre from the other.
+    It stops just inside the ball, so the optimum lies between its mean and the dual's value at that tilt.
     """
     least, most = math.inf, -math.inf
     for i in range(count):
         if centre[first + i] > 0:
             least = min(least, sign * values[i])
             most = max(most, sign * values[i] if sign * values[i] < HUGE else -math.inf)
-    total = finite = best = mean = 0.0
+    total = finite = best = 0.0
     for i in range(count):
         total += centre[first + i]
         if sign * values[i] <= most and centre[first + i] > 0:
             finite += centre[first + i]
-            mean += centre[first + i] * (sign * values[i] - least)
             best += centre[first + i] if sign * values[i] == least else 0.0
     rounding = 2 * crumb(count)
     needed = math.exp(-radius) * total - crumb(count)  # the centre's mass on any support inside the ball
@@ -171,11 +170,10 @@ def _within_kl(
         for i in range(count):
             out[i] = centre[first + i] / best if sign * values[i] == least else 0.0
         return 0.0
-    spread, mean = most - least, mean / finite
-    spare = max(radius + math.log(finite / total), rounding)
-    low, high, tilt = 0.0, math.inf, math.sqrt(8 * spare)
-    weight = value = miss = 0.0
-    for attempt in range(200):
+    spread, spare = most - least, radius + math.log(finite / total)
+    low, high, tilt = 0.0, math.inf, math.sqrt(8 * spare) if spare > 16 * rounding else 0.0
+    weight, doubt = 1.0, math.sqrt(16 * rounding) if tilt == 0 else 1.0  # by Pinsker's inequality
+    for _ in range(200):
         weight = value = square = 0.0
         for i in range(count):
             height = (sign * values[i] - least) / spread
@@ -184,19 +182,21 @@ def _within_kl(
                 weight += out[i]
                 value += out[i] * height
                 square += out[i] * height * height
+        if tilt == 0:
+            break
         value /= weight
-        miss = -tilt * value - math.log(weight / finite) - spare
-        if abs(miss) <= rounding or attempt == 199:
+        error = rounding * (2 + 2 * tilt * value + radius)
+        miss = -tilt * value - math.log(weight / finite) - spare + 2 * error
+        if abs(miss) <= error:
+            doubt = 4 * error / tilt + error * value
             break
         low, high = (low, tilt) if miss > 0 else (tilt, high)
         tilt -= miss / (tilt * (square / weight - value * value))
         if not low < tilt < min(high, 8 * low if low else high):
             tilt = (low + high) / 2 if high < math.inf else 8 * low
     for i in range(count):
-        if out[i] > 0:
-            out[i] = max(out[i] / weight, 1e-300)
-    miss = abs(miss) + rounding * (2 + 2 * tilt * value + spare)
-    return miss * (spread / tilt + (abs(mean - spread * value) + rounding * mean) / spare + spread * value)
+        out[i] /= weight
+    return doubt * spread
 
 
 @bare_inlined

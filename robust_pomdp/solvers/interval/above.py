@@ -73,13 +73,17 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
     """Raise the values until they are proved. To earn more bonuses than the `allowance` is to linger."""
     plateaus, nothing = None, np.zeros(len(bonus))
     for turn in range(_PASSES):
+        earlier = it.moves() if it.game.nature_maximises else None
         changes = it.improve(1.0, FREE, nothing)
         if not len(gaining := np.flatnonzero(~(it.gain <= 0))):
             return True
         if it.budget.spent:
             break
+        content = it.gain <= 0
         if turn >= _CRAWL and changes and it.is_large:
             changes += it.improve_along_paths(1.0, nothing)
+        if earlier:  # like the agent, nature moves only to gain, or plateaus would leapfrog for ever
+            it.restore_nature(earlier, content)
         plateaus = plateaus or Plateaus(it)
         chain, ends, chance = plateaus.chain(gaining)
         leaders = plateaus.leaders

@@ -1,7 +1,7 @@
 """What the methods hand back, and what callers get."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -58,29 +58,29 @@ def at_start(values: Intervals, model: Model) -> tuple[float, float]:
     return mean(values.lower, -1), mean(values.upper, 1)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class VisibleResult(Result):
     """A result with its policy and proved `values` for every state.
 
     The precision was asked of the start alone, unless `all_states` was set.
     """
 
-    policy: StatePolicy = field(repr=False)
-    values: Intervals = field(repr=False)
+    policy: StatePolicy
+    values: Intervals
     verdict: bool | None = None  # of a threshold, where the graph decides it
-    _model: Model = field(repr=False)
-    _game: Game = field(repr=False)
-    _answering: Answering = field(repr=False)
-    _sign: int = field(repr=False)
-    _moving: Mask = field(repr=False)
-    _solution: Solution = field(repr=False)
+    model: Model
+    _game: Game
+    _answering: Answering
+    _sign: int
+    _moving: Mask
+    _solution: Solution
 
     @property
     def value(self) -> float | bool | None:
         return super().value if self.verdict is None else self.verdict
 
     def to_json(self) -> dict[str, Any]:
-        if not isinstance(self._model.row_sets, ConvexSets):
+        if not isinstance(self.model.row_sets, ConvexSets):
             return super().to_json()
         return super().to_json() | {"assumes": "cvxpy solved each row to its stated tolerance"}
 
@@ -95,7 +95,7 @@ class VisibleResult(Result):
     @cached_property
     def q_values(self) -> Intervals:
         """Per choice, proved bounds on the value of making it first and then going on as for `values`."""
-        owner, origin = owners(self._game.choice_start), self._model.state_count
+        owner, origin = owners(self._game.choice_start), self.model.state_count
         after, own = self._solution.after, self._solution.values
 
         def bound(following: Floats, settled: Floats, side: float) -> Floats:
@@ -119,9 +119,9 @@ class VisibleResult(Result):
 
         rewards = {
             name: Rewards(picked(r.state), picked(r.choice), picked(r.branch))
-            for name, r in self._model.rewards.items()
+            for name, r in self.model.rewards.items()
         }
-        point = replace(self._model, probability=Intervals.point(chosen), rewards=rewards, row_sets=None)
+        point = replace(self.model, probability=Intervals.point(chosen), rewards=rewards, row_sets=None)
         return normal_form.without_impossible_branches(point)
 
     def _rows(self, x: Floats, origin: Ints, side: float) -> tuple[Floats, Floats]:

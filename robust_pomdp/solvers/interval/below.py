@@ -13,7 +13,7 @@ import numpy as np
 from robust_pomdp.engine.bellman import AGENT_HELD, BOTH_HELD, FREE
 from robust_pomdp.model.arrays import Floats
 from robust_pomdp.model.model import Model
-from robust_pomdp.solvers.interval.iteration import SMALLEST, Iteration
+from robust_pomdp.solvers.interval.iteration import SMALLEST, Certificate, Iteration
 from robust_pomdp.solvers.interval.problem import LOST
 
 DEBUG = os.environ.get("IDEBUG")
@@ -36,7 +36,10 @@ class Settling:
         self._final: Floats | None = None  # the toll that is small enough
         self._weighed_at = self.toll  # the values for which it was chosen
         self._allowed: Floats | float = math.inf  # falls as the errors do
+        self._share = math.inf  # of the scale, in the final toll; it never rises
+        self.fallback: Certificate | None = None  # a lower bound for when time runs out
         self._least = max(SMALLEST, iteration.problem.negligible)
+        self._most = max(-iteration.problem.floor, iteration.problem.ceiling)
         self._careful = False
         self._opening: int | None = FREE
         if start is not None:
@@ -47,7 +50,9 @@ class Settling:
 
     def scale(self, values: Floats) -> Floats:
         """The size against which an error at each state counts."""
-        return np.abs(values) + (self._least if self._all_states else self._start_size())
+        return np.minimum(np.abs(values), self._most) + (
+            self._least if self._all_states else self._start_size()
+        )
 
     def settle(self, width: float, deadline: float) -> bool:
         """Iterate until the values are proved, and below the truth by a small part of the relative width.
@@ -57,7 +62,7 @@ class Settling:
         it = self.iteration
         self._final, hold, foresee = None, FREE, it.is_large
         record, last, stale, slow = math.inf, math.inf, 0, 0
-        opposed = it.game.agent_maximises != it.game.nature_maximises
+        strides = len(self.toll) + 100  # careful changes of plan that count as progress
         while not it.budget.spent and stale < 3 * _PATIENCE:
             opening, self._opening = self._opening, None
             if opening is not None:
@@ -68,6 +73,9 @@ class Settling:
                 changes = it.improve(-1.0, hold, self.toll, foresee)
             values, wanted = it.values, self.toll + it.noise
             hurried = it.budget.remaining < deadline
+            checked = opening is None and not foresee and hold in (FREE, AGENT_HELD * it.game.agent_maximises)
+            if hurried and checked and (it.gain > 0).all():
+                self.fallback = it.certificate()
             if self.toll is self._final and ((it.gain > 0) & (it.gain < 4 * wanted)).all():
                 if hold != FREE or foresee:
                     hold, foresee = FREE, False
@@ -83,7 +91,8 @@ class Settling:
             if hold == FREE:
                 slow = slow + 1 if changes and residual > last / 1.5 else max(slow - 1, 0)
                 last = residual
-            advancing = residual < record / 2 or (self._careful and changes and residual > 1e-12)
+            strides -= bool(changes)
+            advancing = residual < record / 2 or (self._careful and changes and strides > 0)
             record, stale = (residual, 0) if advancing else (record, stale + 1)
             self._careful |= stale > _PATIENCE or it.repairs > 3
             tolerance = np.maximum(_FORCING * float(miss.mean()) * blurred, slight / 64)
@@ -116,12 +125,22 @@ class Settling:
                     self._allowed, np.zeros(len(miss)) if self._final is None else self._final
                 )
             it.shift(it.linear.solve(chain, it.gain - self.toll - it.noise, tolerance, familiar))
-            # Improving both sides at once can cycle. Letting nature finish first cannot.
-            hold = AGENT_HELD if self._careful and opposed and largest else FREE
+            hold = self._next_hold(hold, bool(largest)) if self._careful else FREE
             nearly_done = self.toll is self._final and changes <= len(miss) // 500
             foresee = slow >= _CRAWL if self._careful or nearly_done else True
-            foresee = foresee and it.is_large
+            foresee = foresee and it.is_large and not hurried
+            if hurried and self.fallback is None and it.game.agent_maximises:
+                hold = AGENT_HELD
         return False
+
+    def _next_hold(self, hold: int, unsettled: bool) -> int:
+        """Improving both sides at once can cycle. Letting nature finish first, on accurate values, cannot."""
+        it = self.iteration
+        if not unsettled:
+            return FREE if hold != BOTH_HELD else AGENT_HELD
+        if it.linear.is_exact:
+            return BOTH_HELD
+        return AGENT_HELD if it.game.agent_maximises != it.game.nature_maximises else FREE
 
     def _choose_toll(self, scale: Floats, effect: Floats, width: float, hurried: bool) -> None:
         """`effect` is what a toll of `scale` would cost."""
@@ -131,9 +150,10 @@ class Settling:
         else:
             cost = (self._model.initial_probabilities * effect[position]).sum(where=position >= 0)
             dilution = min(1.0, self._start_size() / (cost + SMALLEST))
-        share = max(_TOLL_SHARE * width * dilution, _RESOLUTION)
+        most = _TOLL_SHARE * float((scale / effect).min())  # no value anywhere may be swamped
+        share = self._share = max(min(_TOLL_SHARE * width * dilution, most, self._share), _RESOLUTION)
         if hurried:
-            share = max(share, min(float((self._allowed / scale).max()), _TOLL_SHARE * dilution))
+            share = max(share, min(float((self._allowed / scale).max()), most))
         self._final, self.effect = share * scale, share * effect
         if DEBUG:
             print("share", share)
@@ -149,6 +169,5 @@ class Settling:
 
     def _start_size(self) -> float:
         values = self.iteration.x[self._model.initial_states, 0]
-        return self._least + abs(
-            float((self._model.initial_probabilities * values).sum(where=values != LOST))
-        )
+        mean = float((self._model.initial_probabilities * values).sum(where=values != LOST))
+        return self._least + min(abs(mean), self._most)

@@ -49,7 +49,7 @@ class Ranges(NamedTuple):
 
 def value_ranges(result: VisibleResult, budget: Budget) -> Ranges:
     """Per state, proved bounds on the policy's value whatever nature does."""
-    model, objective = result._model, result.objective
+    model, objective = result.model, result.objective
     if model.is_point and not model.row_sets:
         return Ranges(result.values, result.status == "converged")
     turned = replace(objective, nature="min" if objective.nature == "max" else "max", threshold=None)
@@ -62,7 +62,7 @@ def value_ranges(result: VisibleResult, budget: Budget) -> Ranges:
 
 def row_costs(result: VisibleResult, budget: Budget) -> RowCosts | None:
     """None where there is no centre, a value is infinite, or the budget does not suffice."""
-    model, objective = result._model, result.objective
+    model, objective = result.model, result.objective
     if isinstance(model.row_sets, ConvexSets) or not is_settled(result):
         return None
     chain, goal, choice, values = model, objective, result.choices, result.values
@@ -82,19 +82,19 @@ def row_costs(result: VisibleResult, budget: Budget) -> RowCosts | None:
         values = unrolled.values
     sign, guess = (1, values.upper) if objective.nature == "max" else (-1, values.lower)
     moves, reward = _central_step(chain, goal, choice, guess)
-    start = np.bincount(chain.initial_states, chain.initial_probabilities, chain.state_count)
+    start = np.bincount(chain.initial_states, chain.initial_probabilities, chain.state_count).astype(float)
     seen = visits(moves, start, budget)
     endless = {"stay": 1.0, "reward": np.inf}.get(goal.kind, 0.0)
     shift = corrections(moves, reward, guess, seen, endless)
     if not (seen.finished and np.isfinite(shift).all()):
         return None
     against = float(guess[chain.initial_states] @ chain.initial_probabilities)
-    cost, count = (np.bincount(origin, part) for part in (-sign * shift, seen.expected))
+    cost, count = (np.bincount(origin, part).astype(float) for part in (-sign * shift, seen.expected))
     rows = [
         Row(model.describe_choice(row), count[row], cost[row], outcomes(model, row))
         for row in costliest(cost, against)
     ]
-    return RowCosts(against + shift.sum(), cost.sum(), rows)
+    return RowCosts(against + float(shift.sum()), float(cost.sum()), rows)
 
 
 def is_settled(result: Result) -> bool:
@@ -125,7 +125,7 @@ def likeliest(chance: Intervals, names: Valuations, count: int = 4) -> list[str]
 
 def _ruled(result: VisibleResult, steps_left: int) -> tuple[Ints, Ints]:
     """Every state, and the policy's action there."""
-    row = result.policy.rows_of(result._model)
+    row = result.policy.rows_of(result.model)
     return np.arange(len(row)), result.policy.at(steps_left)[row]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from robust_pomdp.engine import bellman, elimination
 from robust_pomdp.engine.bellman import AGENT_HELD, BOTH_HELD, FREE
 from robust_pomdp.engine.elimination import Chain
-from robust_pomdp.model.arrays import Floats, Ints, starts
+from robust_pomdp.model.arrays import Floats, Ints, Mask, starts
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval import linear
 from robust_pomdp.solvers.interval.game import Workers
@@ -34,7 +34,7 @@ def paired(values: Floats) -> Floats:
 class Iteration:
     """`x` has a row per state. The other arrays have an entry per open state, in the problem's order."""
 
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(self, problem: Problem, budget: Budget, exact_elimination: bool) -> None:
         game, count = problem.game, len(problem.open)
         self.problem, self.game, self.budget = problem, game, budget
         self.x = paired(problem.known)
@@ -49,8 +49,8 @@ class Iteration:
         self._chain = Chain(
             np.zeros(count + 1, np.int32), np.empty(slots[-1], np.int32), np.empty(slots[-1]), np.empty(count)
         )
-        self.linear = linear.LinearSolver(count, budget)
-        self._workers, self.is_large = Workers(game), not self.linear.is_exact
+        self.linear = linear.LinearSolver(count, budget, exact_elimination)
+        self._workers, self.is_large = Workers(game), count > linear.SMALL
 
     @property
     def values(self) -> Floats:
@@ -72,6 +72,17 @@ class Iteration:
         self.passes += 1
         self.game = self.problem.answering(self.problem.game, self.x)
         return self._improve(self._successors_first, self.x, side, FREE, toll, True)
+
+    def moves(self) -> tuple[Ints, Floats]:
+        return self.choice.copy(), self._chosen.copy()
+
+    def restore_nature(self, moves: tuple[Ints, Floats], wherever: Mask) -> None:
+        """Give nature its earlier distributions back, where the agent's choice is still the same."""
+        wherever = wherever & (moves[0] == self.choice)
+        np.copyto(
+            self._chosen, moves[1], where=np.repeat(wherever, np.diff(self._slot, append=len(moves[1])))
+        )
+        self._improve(np.flatnonzero(wherever), self.x, 1.0, BOTH_HELD, np.zeros(len(wherever)))
 
     def shift(self, change: Floats) -> None:
         bellman.shift(self.x, self.problem.open, change)

@@ -7,7 +7,9 @@ from robust_pomdp.engine.elimination import Chain, Factors
 from robust_pomdp.model.arrays import Floats, Ints, owners
 from robust_pomdp.solvers.budget import Budget
 
-_SMALL = 100  # unknowns for which even dense elimination is quick
+SMALL = 100  # unknowns for which even dense elimination is quick
+_MEDIUM = 2000  # up to which exact elimination is tried, in case it stays sparse
+_FIRST_DROP = 1 / 256
 _MOST_ENTRIES = 200_000_000
 _SWEEPS = 60  # after which a finer elimination is the better buy
 _ENTRY_COST = 12  # of making an entry of the factors, in operations like those of a sweep
@@ -45,9 +47,11 @@ def closed_roots(chain: Chain) -> Ints:
 class LinearSolver:
     """Keeps the work of elimination and of the iterations that make up for its gaps in balance."""
 
-    def __init__(self, unknowns: int, budget: Budget) -> None:
-        self._drop = 0.0 if unknowns <= _SMALL else 1 / 256
-        self._coarsest = 1.0  # lowered when a coarse elimination has failed
+    def __init__(self, unknowns: int, budget: Budget, exact: bool) -> None:
+        self._drop = 0.0 if exact or unknowns <= _MEDIUM else _FIRST_DROP
+        self._coarsest = (
+            0.0 if exact or unknowns <= SMALL else 1.0
+        )  # lowered when a coarse elimination has failed
         self._budget = budget
         self._column, self._weight = np.empty(0, np.int32), np.empty(0)
         self._factors: Factors | None = None
@@ -102,7 +106,7 @@ class LinearSolver:
     def _eliminate(self, chain: Chain) -> bool:
         """Where the factors fill up, drop more unless that has failed, and only then make more room."""
         count, entries = len(chain.leak), int(chain.start[-1])
-        room = count**2 + 1 if count <= _SMALL else 12 * (entries + count)
+        room = count**2 + 1 if count <= SMALL else 12 * (entries + count)
         work, marks = np.empty((2, count)), np.empty((3, count + 1), np.int32)
         self._factors = None
         while not self._budget.spent:
@@ -118,8 +122,8 @@ class LinearSolver:
                 self._price = (3 * operations + _ENTRY_COST * fill) // (fill + entries + 10 * count)
                 self._factors, self._factors_are_exact = factors, self.is_exact
                 return True
-            if 0 < self._drop < self._coarsest:
-                self._drop = min(8 * self._drop, self._coarsest)
+            if self._drop < self._coarsest:
+                self._drop = min(8 * self._drop or _FIRST_DROP, self._coarsest)
             elif len(self._column) < _MOST_ENTRIES:
                 room = 4 * len(self._column)
             else:

@@ -147,7 +147,7 @@ class _Run:
                 policy=policy or policy_of(solution.plan, model, self.steps),
                 values=values,
                 verdict=self._verdict(solution, values),
-                _model=model,
+                model=model,
                 _game=game,
                 _answering=answering,
                 _sign=self.sign,

@@ -52,15 +52,20 @@ class Rounds:
 
     def tighter(self, precision: float, start: Floats | None) -> Iterator[Solution]:
         """Solutions that aim at the precision and then beyond it, until time or digits run out."""
-        if not len(self.problem.open) or self._budget.spent:
+        for exact_elimination in (False, True):
+            if len(self.problem.open) and not self._budget.spent:
+                iteration = Iteration(self.problem, self._budget, exact_elimination)
+                yield from self._rounds(iteration, precision, None if exact_elimination else start)
+                if iteration.linear.is_exact or len(self.certificates) == 2:
+                    break
+        if not self.certificates:
             yield self.solution
-            return
-        it, budget = Iteration(self.problem, self._budget), self._budget
-        settling = Settling(
-            it, self._model, self._all_states, None if start is None else start[self.problem.open]
-        )
-        # Where equations are solved exactly, more digits cost nothing.
-        width = max(precision * (1e-3 if it.linear.is_exact else 1), min(precision, 1e-13))
+
+    def _rounds(self, it: Iteration, precision: float, start: Floats | None) -> Iterator[Solution]:
+        budget, start = self._budget, None if start is None else start[self.problem.open]
+        settling = Settling(it, self._model, self._all_states, start)
+        # In a small model more digits cost nothing.
+        width = max(precision * (1 if it.is_large else 1e-3), min(precision, 1e-13))
         deadline = budget.remaining / 2 if budget.seconds < math.inf else 0.0
         while width >= _FINEST and settling.settle(width, deadline):
             hurried = budget.remaining < deadline
@@ -73,8 +78,9 @@ class Rounds:
             yield self.solution
             it.x[:], it.choice[:] = below
             width, deadline = width / (1 if hurried else 30 if width > precision / 1000 else 1000), 0.0
-        if not self.certificates:
-            self._passes = it.passes
+        self._passes = it.passes
+        if settling.fallback and not self.certificates:
+            self._keep(-1, settling.fallback)
             yield self.solution
 
     def _keep(self, side: int, new: Certificate) -> None:
