@@ -178,12 +178,13 @@ def _words(facts: dict[str, Any]) -> str:
         facts["status"], ""
     )
     lines = [
-        f"{facts['agent']}: {facts['episodes']:,} episodes and {facts['steps']:,} steps in {facts['seconds']:.2f} s{ending}."
+        f"{facts['agent']}: {facts['episodes']:,} episodes and {facts['steps']:,} steps "
+        f"in {facts['seconds']:.2f} s{ending}."
     ]
     if facts["episodes"]:
         count = min(facts["episodes"], _LAST)
         lines.append(
-            f"The last {count} episodes returned {facts['recent_return']:.5g} on average, exploration included."
+            f"The last {count} episodes returned {facts['recent_return']:.5g} on average, while exploring."
         )
     if facts["estimate"]:
         ends = " to ".join(dict.fromkeys(f"{end:.5g}" for end in facts["estimate"]))

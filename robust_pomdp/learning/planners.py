@@ -17,17 +17,15 @@ from robust_pomdp.learning.estimators import (
 )
 from robust_pomdp.learning.experience import Experience
 from robust_pomdp.learning.learned import LearnedModel
-from robust_pomdp.learning.planning import q_intervals
+from robust_pomdp.learning.planning import planned_q
 from robust_pomdp.learning.settings import AgentSettings
 from robust_pomdp.learning.task import Menu
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Mask
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Intervals, Model
-from robust_pomdp.solvers.interval.solve import solve_visible
 
-PRECISION = 1e-4  # of a plan made while learning
-GROWTH = 1.05  # of the steps taken, between plans
+GROWTH = 1.1  # of the steps taken, between plans
 
 
 def hoeffding_visits(states: int, pairs: int, accuracy: float, confidence: float) -> int:
@@ -72,7 +70,9 @@ class Planner(Agent):
         tried, assumed = self.experience.visits > 0, self.assumptions()
         counts = self.experience.counts(tried)
         model = assemble(counts, self.for_using(counts, assumed), assumed)
-        q = q_intervals(model, discounted(self.discount))
+        q = Intervals(
+            planned_q(model, self.discount, "min"), planned_q(model, self.discount, "max", self._values)
+        )
         unknown = (min(assumed.lowest, 0), max(assumed.highest, 0))
         self._q = Intervals(
             *(
@@ -117,10 +117,9 @@ class Planner(Agent):
         """Solve the model of the `kept` entries with nature's help, starting from the last solution."""
         counts = self.experience.counts(kept)
         model = assemble(counts, self.for_exploring(counts, assumed), assumed)
-        objective = discounted(self.discount, "max", "max")
-        result = solve_visible(model, objective, precision=PRECISION, start=self._values, all_states=True)
-        self._values = result.values.upper
-        return self._spread(model, result.q_values.upper, kept, otherwise)
+        q = planned_q(model, self.discount, "max", self._values)
+        self._values = np.maximum.reduceat(q, model.choice_start[:-1])
+        return self._spread(model, q, kept, otherwise)
 
     def known(self, visits: int) -> Mask:
         """The entries of the states whose every action has so many visits."""

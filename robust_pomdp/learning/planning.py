@@ -2,12 +2,36 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from robust_pomdp.learning.criteria import Criterion
-from robust_pomdp.model.model import Intervals, Model
+from robust_pomdp.learning.estimators import REWARD, discounted
+from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.model import Intervals, Model, Rewards
 from robust_pomdp.model.objective import Direction, Objective
 from robust_pomdp.model.unseen import settle_unseen
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.interval.solve import solve_visible
+
+PRECISION = 1e-9  # of an agent's plan, relative to the range of possible values
+
+
+def planned_q(model: Model, discount: float, nature: Direction, start: Floats | None = None) -> Floats:
+    """Per choice of a learned model, its optimal value, starting from a guess of each state's.
+
+    Rewards are raised first, since relative precision around 0 is costly and of no use here. The values
+    are rounded to the precision, so that equal ones tie.
+    """
+    rewards = model.rewards[REWARD].choice
+    assert rewards is not None
+    lowest = rewards.lower.min()
+    span = rewards.upper.max() - lowest or 1.0
+    raised = replace(model, rewards={REWARD: Rewards(choice=rewards.map(lambda end: end + (span - lowest)))})
+    lift, grain = (span - lowest) / (1 - discount), 4 * PRECISION * span / (1 - discount)
+    guess = None if start is None else start + lift
+    objective = discounted(discount, "max", nature)
+    q = solve_visible(raised, objective, precision=PRECISION, start=guess, all_states=True).q_values
+    return np.round(((q.lower + q.upper) / 2 - lift) / grain) * grain
 
 
 def q_intervals(model: Model, objective: Objective) -> Intervals:

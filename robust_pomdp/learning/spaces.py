@@ -17,7 +17,10 @@ from robust_pomdp.model.valuations import Valuations
 
 
 class _Grid:
-    """A discrete space as a list of whole-number fields, numbered with the last one running fastest."""
+    """A discrete space as a list of whole-number fields, numbered with the last one running fastest.
+
+    A value outside the space gets a number outside `range(size)`.
+    """
 
     def __init__(self, space: Any, name: str) -> None:
         from gymnasium import spaces
@@ -33,7 +36,9 @@ class _Grid:
             def number(value: Any) -> int:
                 total = 0
                 for key, part in parts:
-                    total = total * part.size + part.number(value[key])
+                    if not 0 <= (place := part.number(value[key])) < part.size:
+                        return -1
+                    total = total * part.size + place
                 return total
 
             def value(total: int) -> Any:
@@ -59,7 +64,17 @@ class _Grid:
                 raise InputError(f"tabular agents need discrete spaces, but the {name} space is {space}")
             shape = sizes.ravel().tolist()
             self.fields = [(f"{name}_{i}", int(low.flat[i]), size) for i, size in enumerate(shape)]
-            self.number = lambda value: int(np.ravel_multi_index(np.ravel(value - low), shape))
+            firsts = low.ravel().tolist()
+
+            def ravelled(value: Any) -> int:
+                total = 0
+                for given, first, size in zip(np.ravel(value).tolist(), firsts, shape, strict=True):
+                    if not 0 <= given - first < size:
+                        return -1
+                    total = total * size + given - first
+                return total
+
+            self.number = ravelled
             self.value = lambda total: (low + np.reshape(np.unravel_index(total, shape), low.shape)).astype(
                 space.dtype
             )

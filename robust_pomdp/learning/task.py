@@ -8,9 +8,8 @@ import numpy as np
 
 from robust_pomdp.engine.agents import OUTCOME
 from robust_pomdp.engine.sampling import Dynamics
-from robust_pomdp.formats.load import read_constants
 from robust_pomdp.model.arrays import Ints, owners, starts
-from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.members import as_family, member_model
 from robust_pomdp.model.model import Intervals, Model
@@ -18,6 +17,7 @@ from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.points import point_model
 from robust_pomdp.model.valuations import Valuations, Value
 from robust_pomdp.policies.dynamics import dynamics
+from robust_pomdp.solvers.simulation.setting import setting_of
 
 Point: TypeAlias = Literal["centre", "random"]
 Member: TypeAlias = str | Mapping[str, Value]
@@ -56,7 +56,11 @@ def single_problem(
 ) -> tuple[Model, Objective]:
     """One model and objective, from a property's text and a member's hole values (`x=1,y=2` or a dict)."""
     if isinstance(model, Family):
-        model = member_model(model, _options(model, member or {}))
+        if isinstance(member, str) and "=" not in member:
+            raise InputError(f'name the member by its holes, as in x=1,y=2, not "{member}"')
+        options = setting_of(model, member or {}, 0).member
+        assert options is not None
+        model = member_model(model, options)
         objective = objective.text if isinstance(objective, Objective) else objective
     elif member:
         raise InputError("the model is no family, so it has no members")
@@ -68,22 +72,6 @@ def single_problem(
     if len(objectives) > 1:
         raise InputError(f"an agent learns one property, but there are {len(objectives)}; give one of them")
     return model, objectives[0]
-
-
-def _options(family: Family, member: Member) -> Ints:
-    values = read_constants(member) if isinstance(member, str) else member
-    names = [hole.name for hole in family.holes]
-    for name in sorted(values.keys() - names):
-        raise unknown("hole", name, names)
-    for hole in family.holes:
-        if hole.name not in values and len(hole.options) > 1:
-            example = ",".join(f"{other.name}={other.options[0]}" for other in family.holes)
-            raise InputError(f"choose one member by a value for each hole, such as {example}")
-        if values.get(hole.name, hole.options[0]) not in hole.options:
-            raise unknown(f"option of {hole.name}", str(values[hole.name]), map(str, hole.options))
-    return np.array(
-        [hole.options.index(values.get(hole.name, hole.options[0])) for hole in family.holes], np.int32
-    )
 
 
 def make_task(
