@@ -44,6 +44,7 @@ def solve(
 ) -> None:
     """Find a policy and prove its worst-case value."""
     from robust_pomdp import api
+    from robust_pomdp.formats.policies import save_policy
 
     inputs = *paths, solver, _property_file(property)
     options.check_output(output, (), *inputs)
@@ -57,6 +58,7 @@ def solve(
         iterations=iterations,
         solver=solver,
         start_from=start_from,
+        on_improvement=output and partial(save_policy, path=output),  # so that a killed run loses little
         exact=exact,
     )
     _answer_each(answer, paths, property, constants, widths, as_json, output, report, drawing)
@@ -110,7 +112,7 @@ def _answer_each(
     from robust_pomdp.model.widen import widen
     from robust_pomdp.report.summary import summary, width_table
 
-    model = load(paths, ",".join(constants or ()))
+    model: Any = load(paths, ",".join(constants or ()))
     objectives = read_objectives(model, property)
     variants = {w.strip(): widen(model, w) for w in widths.split(",")} if widths else {"": model}
     if (single := output or drawing) and len(objectives) * len(variants) > 1:

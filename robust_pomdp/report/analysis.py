@@ -19,6 +19,7 @@ from robust_pomdp.solvers.controller.spread import HoleEffect, Spread, hole_effe
 from robust_pomdp.solvers.interval import costs
 from robust_pomdp.solvers.interval.answer import VisibleResult
 from robust_pomdp.solvers.interval.problem import ends_of
+from robust_pomdp.solvers.interval.solve import warm_up
 
 Answer: TypeAlias = ControllerResult | VisibleResult
 
@@ -27,7 +28,7 @@ Answer: TypeAlias = ControllerResult | VisibleResult
 class Analysis:
     """Pass one to several plots to share their work. `seconds` is the time that each part may take.
 
-    By default that is 2, or a quarter of the time the result took, if that is more.
+    By default that is the time the result took (a tenth of it for a controller), and at least 2.
     """
 
     result: Answer
@@ -51,9 +52,7 @@ class Analysis:
     def model(self) -> Model:
         """For a family, the one model that holds all its members."""
         return (
-            self.result._model
-            if isinstance(self.result, VisibleResult)
-            else self.result.arena.family.quotient
+            self.result.model if isinstance(self.result, VisibleResult) else self.result.arena.family.quotient
         )
 
     @cached_property
@@ -85,6 +84,7 @@ class Analysis:
     @cached_property
     def row_costs(self) -> costs.RowCosts | None:
         if isinstance(self.result, VisibleResult):
+            warm_up()  # a step-bounded run has not loaded these kernels, and that must not use up the time
             return costs.row_costs(self.result, self._budget())
         return usage.row_costs(self.result, self._budget())
 
@@ -129,4 +129,5 @@ class Analysis:
         return self.result
 
     def _budget(self) -> Budget:
-        return Budget(self.seconds or max(2.0, self.result.seconds / 4))
+        share = 1.0 if isinstance(self.result, VisibleResult) else 0.1
+        return Budget(self.seconds or max(2.0, share * self.result.seconds))

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from robust_pomdp.policies.controller import Choice
 from robust_pomdp.report.svg import CELL, MUTED, PAPER, RULE, Canvas, cells, clipped, colour_of
@@ -178,7 +178,7 @@ class _Sheet:
         if self.footer:
             canvas.add("path", d=f"M{x:.1f},{y:.1f}h{width:.1f}", stroke=RULE)
             canvas.text(left, y + 4 + _LINE / 2, self.footer, MUTED, font_style="italic")
-        frame = {"fill": "none", "stroke": colour, "stroke_width": 1.5}
+        frame: dict[str, Any] = {"fill": "none", "stroke": colour, "stroke_width": 1.5}
         canvas.add("rect", x=x, y=top, width=width, height=self.height, rx=8, **frame)
         return exits
 

@@ -41,7 +41,9 @@ def row_costs(result: ControllerResult, budget: Budget) -> RowCosts | None:
     flow = arena.restrict(ClosedLoop.of(arena, result.policy).flow, arena.box_of(result.member))[0]
     lower, upper, gains = solve_flow(arena, flow, 1e-5, budget)
     moves, size = _moves(flow, flow.weight), len(flow.kind)
-    earned = np.bincount(owners(flow.start), flow.weight * flow.reward * (not arena.prize), size)
+    earned = np.bincount(owners(flow.start), flow.weight * flow.reward * (not arena.prize), size).astype(
+        float
+    )
     earned[END] = gains[END]
     seen = _visits(moves, budget)
     endless = arena.sign * math.inf if arena.objective.kind == "reward" else 0.0
@@ -50,9 +52,9 @@ def row_costs(result: ControllerResult, budget: Budget) -> RowCosts | None:
         return None
     uncertain = np.flatnonzero(flow.kind == UNCERTAIN)
     first, row = np.unique(_row_of(model, flow, uncertain), return_inverse=True)
-    cost, count = (np.bincount(row, part[uncertain]) for part in (-shift, seen.expected))
+    cost, count = (np.bincount(row, part[uncertain]).astype(float) for part in (-shift, seen.expected))
     rows = [_described(model, first[i], count[i], cost[i]) for i in costliest(cost, arena.value(upper))]
-    return RowCosts(arena.value(gains[-1] + shift.sum()), -shift.sum(), rows)
+    return RowCosts(arena.value(float(gains[-1] + shift.sum())), -float(shift.sum()), rows)
 
 
 def _moves(flow: Flow, weight: Floats) -> sparse.csr_array:
