@@ -1,20 +1,37 @@
-"""Proved upper bounds on a closed loop in which nature sets every switch to maximise.
+"""Proved upper bounds on a closed loop in which nature sets every switch and every uncertain row.
 
 Policy iteration finds `y = sweep(y) + slack` on the feedback vertices. One more sweep, rounded upwards
-with the best edge at every switch, must then return at most `y`. That makes the swept vector inductive,
-and so an upper bound on every setting of the switches that ends with probability 1.
+with nature's best move everywhere, must then return at most `y`. That makes the swept vector inductive,
+and so an upper bound on every play of nature's that ends with probability 1.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
-from robust_pomdp.engine.flow import END, SWITCH, Flow
-from robust_pomdp.engine.jit import Array, fast_kernel, inner, kernel
+from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow
+from robust_pomdp.engine.jit import Array, bare_inner, fast_kernel, kernel
 from robust_pomdp.engine.krylov import fixed_point
+from robust_pomdp.engine.rows import INTERVALS, crumb, worst_row
 
 _EPSILON = 2.0**-52
 _UNDERFLOW = 1e-300
+_NOISE = 1e-14  # the relative residual that a solve can reach; it needs slack of its own
+_TURNS = 40
+
+
+class Terms(NamedTuple):
+    """What a proof needs to know besides the graph."""
+
+    sets: int  # the kind of uncertain rows, as in `worst_row`
+    lower: Array  # by the labels of uncertain vertices
+    upper: Array
+    radius: Array  # by their tags
+    maximise: bool  # in rows; without, the bound is on the least value that they allow
+    widest: int  # of the rows
+    reward_error: float  # relative
+    floor: float  # the value of a vertex that is not live
 
 
 class _Chain(NamedTuple):
@@ -45,7 +62,7 @@ def _sweep(chain: _Chain, ghosts: Array, out: Array, affine: bool) -> None:
             u = np.uint64(vertices - 1 - back)
             mass = x[u]
             if mass != 0:
-                e = first[u]
+                e = np.uint64(first[u])
                 while e < last[u]:
                     x[wired[e]] += weight[e] * mass
                     e += np.uint64(1)
@@ -56,7 +73,7 @@ def _sweep(chain: _Chain, ghosts: Array, out: Array, affine: bool) -> None:
             x[vertices + i] = ghosts[i]
         for v in range(vertices):
             total = base[v] * affine
-            e = first[v]
+            e = np.uint64(first[v])
             while e < last[v]:
                 total += weight[e] * x[wired[e]]
                 e += np.uint64(1)
@@ -70,23 +87,36 @@ def _solve(chain: _Chain, ghosts: Array, absolute: float, relative: float, sweep
     return fixed_point(_sweep, chain, ghosts, absolute, relative, sweeps)
 
 
-@inner
+@bare_inner
 def _improve(
-    flow: Flow, chain: _Chain, live: Array, floor: float, ghosts: Array, reward_error: float
+    flow: Flow, chain: _Chain, terms: Terms, live: Array, ghosts: Array, row: Array, out: Array
 ) -> float:
-    """Sweep with upward rounding and set the switches. Returns the most that a feedback value rose."""
-    kind, _, start, _, weight, reward, _ = flow
+    """Sweep with upward rounding and let nature move. Returns the most that a feedback value rose."""
+    kind, tag, start, _, weight, reward, label = flow
     first, last, wired, _, base, feedback, x, _, _ = chain
+    sets, lower, upper, radius, maximise, _, reward_error, floor = terms
     for i in range(len(feedback)):
         x[len(kind) + i] = ghosts[i]
-    for v in range(len(kind)):
-        begin, end = start[v], start[v + 1] if live[v] else start[v]
-        if kind[v] == SWITCH and end > begin:
+    for v in range(uint64(len(kind))):
+        begin = uint64(start[v])
+        end = uint64(start[v + uint64(1)]) if live[v] else begin
+        count, doubt = np.int64(end - begin), 0.0
+        rounding = (count + 8) * _EPSILON  # the sum's own, and as much again for the weights'
+        if count and kind[v] == SWITCH:
             best = begin
-            for e in range(begin + 1, end):
+            for e in range(begin, end):
                 if reward[e] + x[wired[e]] > reward[best] + x[wired[best]]:
                     best = e
-            begin, end = best, best + 1
+            begin, end = best, best + uint64(1)
+        elif count and kind[v] == UNCERTAIN:
+            for e in range(begin, end):
+                value = reward[e] + x[wired[e]]
+                row[e - begin] = value + 2 * _EPSILON * abs(value) + reward_error * abs(reward[e])
+            size = 0.0 if sets == INTERVALS else radius[tag[v]]
+            doubt = worst_row(sets, row, lower, upper, np.int64(label[begin]), count, size, maximise, out)
+            rounding += 3 * crumb(count)
+            for e in range(begin, end):
+                weight[e] = out[e - begin]
         earned_size = ahead = ahead_size = 0.0
         earned = 0.0 if live[v] or v == END else floor
         for e in range(begin, end):
@@ -94,10 +124,9 @@ def _improve(
             ahead += weight[e] * x[wired[e]]
             earned_size += weight[e] * abs(reward[e])
             ahead_size += weight[e] * abs(x[wired[e]])
-        # The sum's own rounding, as much again for the weights', and that of rewards moved onto edges.
-        error = (end - begin + 8) * _EPSILON * (earned_size + ahead_size) + reward_error * earned_size
-        first[v], last[v], base[v] = begin, end, earned
-        x[v] = earned + ahead + error + (_UNDERFLOW if end > begin else 0.0)
+        error = doubt + rounding * (earned_size + ahead_size) + reward_error * earned_size
+        first[v], last[v], base[v] = begin, end, earned + error + 2 * _NOISE * ahead_size
+        x[v] = earned + ahead + error + (_UNDERFLOW if count else 0.0)
     rise = -np.inf
     for i in range(len(feedback)):
         step = x[feedback[i]] - ghosts[i]
@@ -111,33 +140,32 @@ def settle(
     wired: Array,
     feedback: Array,
     live: Array,
-    floor: float,
+    terms: Terms,
     values: Array,
     visits: Array,
     slack: float,
     steps: float,
-    reward_error: float,
     enough: float,
     hopeless: float,
     max_sweeps: int,
 ) -> tuple[float, float, int]:
     """A proved bound at the root (infinite if the sweeps ran out), the expected steps, and the sweeps used.
 
-    `values` holds a starting guess and receives the result. Vertices that are not `live` count as `floor`.
+    `values` holds a starting guess and receives the result, and uncertain rows' weights are overwritten.
     The bound lies about `slack` per *step* along a back edge above the optimum. One that is at most
     `enough` is returned at once. Above `hopeless`, the guesses `steps` and `visits` are updated too;
     `visits[v]` counts all entries into a vertex, and those by back edges.
     """
     vertices = len(live)
-    first, last = np.empty(vertices, np.uint64), np.empty(vertices, np.uint64)
+    first, last = np.empty(vertices, np.uint32), np.empty(vertices, np.uint32)
     base, x = np.empty(vertices), np.empty(vertices + len(feedback))
     chain = _Chain(first, last, wired, flow.weight, base, feedback, x, slack, False)
-    ghosts = np.empty(len(feedback))
+    ghosts, row, out = np.empty(len(feedback)), np.empty(terms.widest), np.empty(terms.widest)
     for i in range(len(feedback)):
         ghosts[i] = values[feedback[i]]
     bound, sweeps, is_close = np.inf, 0, len(feedback) == 0
-    while True:
-        rise = _improve(flow, chain, live, floor, ghosts, reward_error)
+    for _ in range(_TURNS):
+        rise = _improve(flow, chain, terms, live, ghosts, row, out)
         sweeps += 3
         if rise <= 0 and (is_close or x[vertices - 1] <= enough):
             bound = x[vertices - 1]
@@ -145,7 +173,7 @@ def settle(
         if sweeps >= max_sweeps or rise == np.inf:
             break
         # While the switches still change, a rough solve is enough to improve on.
-        solved, used = _solve(chain, ghosts, max(0.7 * slack, rise / 100), 0.0, max_sweeps - sweeps)
+        solved, used = _solve(chain, ghosts, max(0.7 * slack, rise / 100), _NOISE, max_sweeps - sweeps)
         sweeps, is_close = sweeps + used, solved and rise / 100 <= 2 * slack
     for v in range(vertices):
         values[v] = x[v]

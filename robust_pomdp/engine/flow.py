@@ -6,6 +6,7 @@ The value of an edge is its reward plus its target's value. A vertex without edg
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint32, uint64
 
 from robust_pomdp.engine.jit import Array, inner, kernel
 
@@ -16,7 +17,7 @@ DECISION = 3  # a controller sees observation `tag` and picks an edge, one per a
 
 END = 0  # the first vertex; the last one is the root
 
-_UNSEEN, _OPEN = -1, -2
+_UNSEEN, _OPEN, _OPEN_PASSAGE, _BYPASSED = -1, -2, -3, -4  # a passage has one way on
 
 
 class Flow(NamedTuple):
@@ -45,7 +46,7 @@ def _blank(vertices: int, edges: int) -> Flow:
     return Flow(
         np.empty(vertices, np.int8),
         np.empty(vertices, np.int32),
-        np.zeros(vertices + 1, np.int64),
+        np.empty(vertices + 1, np.int64),
         np.empty(edges, np.int32),
         np.empty(edges, np.float64),
         np.empty(edges, np.float64),
@@ -61,68 +62,75 @@ def restrict(flow: Flow, allowed: Array, option_start: Array, move_rewards: bool
     reward, only with `move_rewards`. Also returns each new vertex's old index.
     """
     kind, tag, start, target, weight, reward, label = flow
-    root = len(kind) - 1
-    index = np.full(root + 1, _UNSEEN, np.int32)
-    stand_in = np.empty(root + 1, np.int32)  # the kept vertex that a vertex leads to,
-    toll = np.empty(root + 1)  # and the reward on the way there
-    only = np.empty(root + 1, np.int64)  # the one way on, or -1
-    cursor = np.empty(root + 1, np.int64)
-    stack = np.empty(root + 1, np.int32)
-    origin = np.empty(root + 1, np.int32)
-    index[END], stand_in[END], toll[END], only[END], origin[0] = 0, END, 0.0, -1, END
+    root, one = uint32(len(kind) - 1), uint64(1)
+    index = np.full(len(kind), _UNSEEN, np.int32)  # the new one, or `_BYPASSED - stand-in`
+    toll = np.empty(len(kind))  # the reward on the way from a bypassed vertex to the one that stands in
+    stack = np.empty((len(kind), 3), np.uint32)  # a vertex, its next edge, and a passage's way on
+    origin = np.empty(len(kind), np.int32)
+    only = np.empty(len(kind), np.int32)  # per kept vertex: the one way on, or -1
+    index[END], origin[0], only[0] = 0, END, -1
     kept, edges, depth = 1, 0, 0
-    stack[0] = root
+    stack[0, 0] = root
     while depth >= 0:
-        v = stack[depth]
-        options = option_start[tag[v]] if kind[v] == SWITCH else -1
+        top = uint64(depth)
+        v = uint64(stack[top, 0])
+        is_switch, last = kind[v] == SWITCH, uint64(start[v + one])
+        options = option_start[tag[v]] if is_switch else 0
+        e, way = uint64(stack[top, 1]), uint64(stack[top, 2])
         if index[v] == _UNSEEN:
-            index[v], stand_in[v], toll[v], cursor[v] = _OPEN, v, 0.0, start[v]
-            way, several = -1, kind[v] == DECISION or v == root
-            for e in range(start[v], start[v + 1]):
-                if options < 0 or allowed[options + label[e]]:
-                    edges += 1
-                    if way < 0:
-                        way = e
-                    elif options < 0 or target[e] != target[way] or reward[e] != reward[way]:
-                        several = True
-            only[v] = -1 if several else way
-        e = cursor[v]
-        while e < start[v + 1] and (
-            index[target[e]] != _UNSEEN or (options >= 0 and not allowed[options + label[e]])
+            e = way = uint64(start[v])
+            ways = np.int64(last - e)
+            if is_switch:
+                ways, differ = 0, False
+                for i in range(e, last):
+                    if allowed[uint64(options + label[i])]:
+                        way = way if ways else i
+                        differ |= target[i] != target[way] or reward[i] != reward[way]
+                        ways += 1
+                ways = ways if differ else 1
+            edges += ways
+            index[v] = _OPEN_PASSAGE if ways == 1 and kind[v] != DECISION and v != root else _OPEN
+        while e < last and (
+            index[uint32(target[e])] != _UNSEEN or (is_switch and not allowed[uint64(options + label[e])])
         ):
-            e += 1
-        cursor[v] = e
-        if e < start[v + 1]:
+            e += one
+        if e < last:
+            stack[top, 1], stack[top, 2], stack[top + one, 0] = e + one, way, target[e]
             depth += 1
-            stack[depth] = target[e]
             continue
         depth -= 1
-        way = only[v]
-        # An open target may yet be bypassed itself, so it cannot stand in.
-        if (
-            way >= 0
-            and (move_rewards or reward[way] == 0)
-            and (index[target[way]] != _OPEN or only[target[way]] < 0)
-        ):
-            stand_in[v], toll[v] = stand_in[target[way]], reward[way] + toll[target[way]]
-            index[v] = 0
+        is_passage = index[v] == _OPEN_PASSAGE
+        ahead = uint32(target[way]) if is_passage else root
+        # An open passage may yet be bypassed itself, so it cannot stand in.
+        if is_passage and (move_rewards or reward[way] == 0) and index[ahead] != _OPEN_PASSAGE:
+            index[v] = index[ahead] if index[ahead] <= _BYPASSED else _BYPASSED - target[way]
+            toll[v] = reward[way] + (toll[ahead] if index[ahead] <= _BYPASSED else 0.0)
         else:
-            index[v], origin[kept] = kept, v
+            index[v], origin[kept], only[kept] = kept, v, np.int64(way) if is_passage else -1
             kept += 1
 
     out = _blank(kept, edges)
-    edges = 0
-    for i in range(kept):
-        v = origin[i]
-        way = only[v]
-        out.kind[i], out.tag[i] = kind[v] if way < 0 else AVERAGE, tag[v]
-        for e in range(start[v] if way < 0 else way, start[v + 1] if way < 0 else way + 1):
-            if kind[v] != SWITCH or allowed[option_start[tag[v]] + label[e]]:
-                out.target[edges] = index[stand_in[target[e]]]
-                out.weight[edges], out.label[edges] = weight[e], label[e]
-                out.reward[edges] = reward[e] + toll[target[e]]
-                edges += 1
-        out.start[i + 1] = edges
+    out.start[0], at = 0, uint64(0)
+    for i in range(uint64(kept)):
+        v = uint64(origin[i])
+        first, last = uint64(start[v]), uint64(start[v + one])
+        if only[i] >= 0:
+            first, last = uint64(only[i]), uint64(only[i]) + one
+        out.kind[i], out.tag[i] = kind[v] if only[i] < 0 else AVERAGE, tag[v]
+        for e in range(first, last):
+            if kind[v] != SWITCH or allowed[uint64(option_start[tag[v]] + label[e])]:
+                new, earned = index[uint32(target[e])], reward[e]
+                if new < 0:
+                    new, earned = index[uint32(_BYPASSED - new)], earned + toll[uint32(target[e])]
+                out.target[at], out.weight[at], out.reward[at], out.label[at] = (
+                    new,
+                    weight[e],
+                    earned,
+                    label[e],
+                )
+                at += one
+        out.start[i + one] = at
+    edges = np.int64(at)
     return Flow(
         out.kind,
         out.tag,
@@ -151,7 +159,7 @@ def close_loop(flow: Flow, rules: Rules) -> tuple[Flow, Array]:
     for filling in (False, True):
         if filling:
             out = _blank(count + 1, edges)
-            out.kind[END], out.tag[END], out.start[count + 1] = AVERAGE, 0, edges
+            out.kind[END], out.tag[END], out.start[END], out.start[count + 1] = AVERAGE, 0, 0, edges
         rank = 0
         while rank < count:
             v, node = queue[rank] // nodes, queue[rank] % nodes

@@ -35,6 +35,8 @@ def from_json(data: dict[str, Any]) -> Controller:
         raise InputError(f"controller format version {version} is unknown; this release reads {VERSION}")
     nodes = _field(data, "nodes", int, "the file")
     limits.require(nodes, limits.NODES, "nodes")
+    if nodes < 1:
+        raise InputError(f'"nodes" is {nodes}, but a controller has at least one node')
 
     def node_in(record: Any, key: str, where: str) -> int:
         if not 0 <= (node := _field(record, key, int, where)) < nodes:
@@ -53,7 +55,7 @@ def from_json(data: dict[str, Any]) -> Controller:
         names = list(seen) if number == 1 else names
         if set(seen) != set(names):
             raise InputError(f"{where} observes {', '.join(seen)}, but rule 1 observes {', '.join(names)}")
-        key = tuple(_field(seen, name, bool | int | float | str, where) for name in names)
+        key = tuple(_field(seen, name, Value, where) for name in names)
         observation = observations.setdefault(key, len(observations))
         where = f"{where} (node {node}, observation {describe(seen)})"
         if (earlier := ruled.setdefault((observation, node), number)) != number:
@@ -90,6 +92,9 @@ def _column(values: list[Value]) -> np.ndarray:
 def _field(record: Any, key: str, kind: Any, where: str) -> Any:
     if not isinstance(record, dict) or key not in record:
         raise InputError(f'{where} has no "{key}"')
-    if not isinstance(record[key], kind):
-        raise InputError(f'{where}: "{key}" cannot be {json.dumps(record[key])[:60]}')
-    return record[key]
+    value = record[key]
+    if kind is int and isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not Value):
+        raise InputError(f'{where}: "{key}" cannot be {json.dumps(value)[:60]}')
+    return value

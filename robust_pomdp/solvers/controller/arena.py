@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from robust_pomdp.engine.box import Terms
 from robust_pomdp.engine.flow import AVERAGE, DECISION, END, UNCERTAIN, Flow, restrict
-from robust_pomdp.engine.rows import crumb
+from robust_pomdp.engine.rows import INTERVALS, KL, L1, crumb
 from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners, starts
 from robust_pomdp.model.cases import NONE, Cases
 from robust_pomdp.model.errors import InputError
@@ -54,6 +55,23 @@ class Arena:
     @cached_property
     def is_uncertain(self) -> bool:
         return bool((self.flow.kind == UNCERTAIN).any())
+
+    @cached_property
+    def may_remove_edges(self) -> bool:
+        """Whether nature may be able to give an edge of an uncertain row the chance 0."""
+        if self.family.quotient.row_sets is not None or not self.is_uncertain:
+            return self.is_uncertain
+        return not self.uncertain.lower.all()
+
+    @cached_property
+    def terms(self) -> Terms:
+        sets, kind, radius = self.family.quotient.row_sets, INTERVALS, np.zeros(0)
+        if isinstance(sets, Balls):
+            kind, radius = L1 if sets.distance == "l1" else KL, sets.radius
+        widest = int(np.diff(self.flow.start).max())
+        return Terms(
+            kind, self.uncertain.lower, self.uncertain.upper, radius, True, widest, self.reward_error, 0.0
+        )
 
     @cached_property
     def largest_reward(self) -> float:

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from robust_pomdp.engine.box import option_losses, settle
+from robust_pomdp.engine.box import Terms, option_losses, settle
 from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow, attractor, cut_cycles
 from robust_pomdp.model.arrays import Floats, Mask
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import ConvexSets
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.flow_model import solve_flow
@@ -17,7 +18,7 @@ from robust_pomdp.solvers.controller.flow_model import solve_flow
 _COARSE = 1e-3  # relative accuracy of a first bound
 _GAP_SHARE = 0.1  # of the distance to the threshold, which a bound may give away
 _ATTEMPTS = 8
-_SWEEPS = 3000  # for one proof, before the general solver takes over
+_SWEEPS = 1500  # for one proof, before the general solver takes over
 _CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
 _NEVER = -1e200  # stands for minus infinity
@@ -47,16 +48,15 @@ class Relaxation:
         self.work = 10 * len(self.flow.target) + 50_000
         self._values = box.values.take(origin)
         self._visits = np.zeros((len(origin), 2)) if box.visits is None else box.visits.take(origin, 0)
-        self._steps, self._always_ends = box.steps, box.always_ends
-        self._knows_steps = box.visits is not None
+        self._cut = cut_cycles(self.flow)
+        self._is_cyclic = len(self._cut[1]) > 0
+        self._steps = box.steps
+        self._always_ends = box.always_ends or not self._is_cyclic or arena.objective.discount < 1
+        self._knows_steps = box.visits is not None or not self._is_cyclic
         self._excess = math.inf  # about how far `upper` is above the relaxation's gain
         self._lower: float | None = None  # set once the relaxation's gain is known to the precision
-        self._live, self._floor = np.ones(len(origin), bool), 0.0
-        self._is_simple = not (arena.is_uncertain and (self.flow.kind == UNCERTAIN).any())
-        if arena.objective.kind == "stay" and not arena.offset:
-            self._is_simple = False
-        if self._is_simple:
-            self._read_graph()
+        self._live, self._terms = np.ones(len(origin), bool), arena.terms
+        self._is_simple = self._read_graph()
 
     def part(self, allowed: Mask) -> Box:
         return Box(allowed, self.flow, self._guess, self.upper, self._steps, self._always_ends, self._visits)
@@ -72,25 +72,26 @@ class Relaxation:
                 return
             hopeless = enough if len(self.holes) or not self._knows_steps else math.inf
             slack = wanted / self._steps
-            bound = self._settle(self.flow, self._values, slack, enough, hopeless)
+            bound = self._settle(self.flow, self._terms, self._values, slack, enough, hopeless)
             self._is_simple = bound < math.inf
-            self.upper, self._excess = min(self.upper, bound), slack * self._steps * bool(len(self._cut[1]))
+            self.upper, self._excess = min(self.upper, bound), slack * self._steps * self._is_cyclic
         else:
             return
         self._solve_generally()
 
     def lower(self) -> float:
         """For a box without switches, whose members all have one gain."""
-        lower, mirrored = -math.inf, self.flow._replace(reward=-self.flow.reward)
+        lower = -math.inf
+        mirror = self.flow._replace(reward=-self.flow.reward), self._terms._replace(maximise=False)
         for _ in range(3):
             if self._lower is not None or self._budget.spent or not self._is_simple:
                 break
             slack = tolerance(self._arena, self.upper, self._precision) / 8 / self._steps
-            lower = max(lower, -self._settle(mirrored, -self._values, slack, -math.inf, math.inf))
+            lower = max(lower, -self._settle(*mirror, -self._values, slack, -math.inf, math.inf))
             if self.upper - lower <= tolerance(self._arena, self.upper, self._precision) * 0.6:
                 return lower
             # The steps were a guess from a larger box.
-            bound = self._settle(self.flow, self._values, slack / 4, -math.inf, -math.inf)
+            bound = self._settle(self.flow, self._terms, self._values, slack / 4, -math.inf, -math.inf)
             self.upper, self._is_simple = min(self.upper, bound), bound < math.inf and lower > -math.inf
         if self._lower is None:
             self._solve_generally()
@@ -104,13 +105,14 @@ class Relaxation:
     def _guess(self) -> Floats:
         return np.where(np.abs(self._values) < -_NEVER / 2, self._values, 0.0)
 
-    @cached_property
-    def _cut(self) -> tuple[np.ndarray, np.ndarray]:
-        return cut_cycles(self.flow)
-
-    def _read_graph(self) -> None:
-        """Fix the gains that the graph decides. The rest is *simple* if it ends whatever the switches."""
+    def _read_graph(self) -> bool:
+        """Fix the gains that the graph decides. Returns whether the rest ends whatever nature does."""
         arena, flow = self._arena, self.flow
+        if arena.objective.kind == "stay" and not arena.offset:
+            return False
+        is_solvable = self._always_ends and not isinstance(arena.family.quotient.row_sets, ConvexSets)
+        if arena.may_remove_edges and not is_solvable and (flow.kind == UNCERTAIN).any():
+            return False
         if not self._always_ends:
             end = np.arange(len(flow.kind)) == END
             ending = attractor(flow, end, True)
@@ -118,19 +120,22 @@ class Relaxation:
         if self._always_ends:
             if arena.prize or not flow.reward.any():
                 self._decide(arena.prize)
-            return
+            return True
         if (arena.prize or -arena.sign) < 0:  # nature does best by never ending
             self._live = ending
             if not arena.prize:
                 self._values = _endless_guide(flow, ending)
                 self._decide(math.inf)
-        else:
-            self._live = attractor(flow, end, False)
-            if not arena.prize:
-                self._live, self._floor = ~attractor(flow, ~self._live, True), _NEVER
-            self._is_simple = not len(self.holes) or bool(attractor(flow, end | ~self._live, True).all())
-        if self._lower is None and not self._live[-1]:
+            elif not ending[-1]:
+                self._decide(0.0)
+            return True
+        self._live = attractor(flow, end, False)
+        if not arena.prize:
+            self._live, self._terms = ~attractor(flow, ~self._live, True), self._terms._replace(floor=_NEVER)
+            self._values[~self._live] = _NEVER
+        if not self._live[-1]:
             self._decide(0.0 if arena.prize else -math.inf)
+        return not len(self.holes) or bool(attractor(flow, end | ~self._live, True).all())
 
     def _decide(self, gain: float) -> None:
         self.upper, self._lower = min(self.upper, gain), gain
@@ -154,12 +159,14 @@ class Relaxation:
             return max(distance / 4, self._excess / 100, finest)
         return max(min(max(distance / 2, self._excess / 100), self._excess / 4), finest)
 
-    def _settle(self, flow: Flow, values: Floats, slack: float, enough: float, hopeless: float) -> float:
+    def _settle(
+        self, flow: Flow, terms: Terms, values: Floats, slack: float, enough: float, hopeless: float
+    ) -> float:
         sweeps, edges, bound = 0, len(flow.target), math.inf
         while bound == math.inf and sweeps < _SWEEPS and not self._budget.spent:
             bound, self._steps, used = settle(
-                *(flow, *self._cut, self._live, self._floor, values, self._visits),
-                *(slack, self._steps, self._arena.reward_error, enough, hopeless),
+                *(flow, *self._cut, self._live, terms, values, self._visits),
+                *(slack, self._steps, enough, hopeless),
                 max(min(_CALL_WORK // edges, _SWEEPS), 40),
             )
             sweeps += used if bound < math.inf or np.isfinite(values).all() else _SWEEPS
@@ -168,7 +175,7 @@ class Relaxation:
         return bound
 
     def _solve_generally(self) -> None:
-        """For intervals, end components and systems that are too ill-conditioned."""
+        """For end components, edges that nature can remove, convex sets and ill-conditioned systems."""
         if self._budget.spent:
             return
         self.work += _GENERAL_SWEEPS * len(self.flow.target) + 1_000_000

@@ -1,6 +1,5 @@
 """One member under a controller, as a Markov chain that keeps the model's names."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np

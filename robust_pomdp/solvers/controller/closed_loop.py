@@ -40,7 +40,9 @@ def rules_for(family: Family, controller: Controller) -> Rules:
     rule = observation * controller.nodes + controller.node
     illegal = rule[offered[position] != observation * width + action]
     kept = np.flatnonzero(~np.isin(rule, illegal))
-    kept = kept[np.argsort(rule[kept], kind="stable")]
+    kept = kept[
+        np.lexsort((-controller.probability[kept], rule[kept]))
+    ]  # likely moves first make better sweeps
     return Rules(
         controller.nodes,
         controller.initial_node,
@@ -65,6 +67,7 @@ class ClosedLoop:
         size = max(len(arena.flow.kind), arena.family.observation_names.count) * controller.nodes
         limits.require(size, limits.PRODUCT_PAIRS, "pairs of a model's vertex and a controller's node")
         flow, origin = close_loop(arena.flow, rules_for(arena.family, controller))
+        limits.require(len(flow.target), limits.BRANCHES, "closed-loop transitions")
         return cls(arena, controller, flow, (origin % controller.nodes).astype(np.int16))
 
 

@@ -9,7 +9,7 @@ from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow
 from robust_pomdp.model.arrays import Floats, Ints, owners, starts
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Rewards
-from robust_pomdp.model.objective import Direction, Objective
+from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.valuations import Valuations
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from robust_pomdp.engine.flow import DECISION, END, SWITCH, Flow, attractor
+from robust_pomdp.engine.flow import DECISION, END, SWITCH, attractor
 from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.valuations import describe
