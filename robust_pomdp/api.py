@@ -42,6 +42,15 @@ for _shown in (Result, Controller, StatePolicy, Model, Family):
     _shown._repr_html_ = _notebook_html  # type: ignore[union-attr]
 
 
+def __getattr__(name: str) -> object:
+    """`learn` is handed out here, so that its model has that view too; late, as it is slow to import."""
+    if name != "learn":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from robust_pomdp.learning.learn import learn
+
+    return learn
+
+
 def solve(
     model: Model | Family,
     property: Property = None,

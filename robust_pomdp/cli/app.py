@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Context, Exit, Option, Typer
 
-from robust_pomdp.cli import credit_study, deploy, learn, models, solve
+from robust_pomdp.cli import credit_study, deploy, learn, models, solve, train
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -16,6 +16,7 @@ for command in (
     deploy.export,
     deploy.examples,
     learn.learn,
+    train.train,
     models.info,
     models.convert,
     credit_study.credit_study,

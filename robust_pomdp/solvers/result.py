@@ -26,7 +26,7 @@ def within(lower: float, upper: float, precision: float) -> bool:
     return lower == upper or upper - lower <= precision * min(abs(lower), abs(upper))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Result:
     """`lower` and `upper` are proved to enclose the policy's worst-case value, whatever the status.
 
@@ -43,6 +43,11 @@ class Result:
     iterations: int = 0
     seconds: float = 0.0
     history: tuple[Progress, ...] = field(default=(), repr=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result of {self.objective.text}: {self.value} in [{self.lower}, {self.upper}], {self.status}>"
+        )
 
     @property
     def value(self) -> float | bool | None:

@@ -5,6 +5,7 @@ bounds the robust one. Belief exploration bounds it in turn, starting from the f
 """
 
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,14 +22,15 @@ from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.flow_model import solve_flow
 from robust_pomdp.solvers.interval.solve import solve_visible
 
-_MIXED_MEMBERS = 8
+Mixture: TypeAlias = list[tuple[float, Ints]]
+
 _MIXED_BRANCHES = 200_000
 
 
 class Ceiling:
     def __init__(self, arena: Arena, precision: float, beliefs: bool) -> None:
         self._arena, self._precision, self._beliefs = arena, precision, beliefs
-        self._aimed: list[Ints] = []
+        self._aimed: Mixture = []
         self.gain = arena.gain_range[0 if arena.opposed else 1]
         self.explorer: Explorer | None = None
 
@@ -41,8 +43,8 @@ class Ceiling:
     def is_idle(self) -> bool:
         return not self._aimed and (self.explorer is None or self.explorer.closed)
 
-    def aim(self, members: list[Ints]) -> None:
-        """Start afresh against an even mixture of the first few members."""
+    def aim(self, members: Mixture) -> None:
+        """Start afresh against these weighted members, the heaviest first."""
         self._aimed = members
 
     def advance(self, work: int, budget: Budget) -> None:
@@ -59,9 +61,9 @@ class Ceiling:
         """`bound` is about reaching, which is how staying safe fails."""
         self.gain = max(self.gain, (self._arena.prize or self._arena.sign) * bound)
 
-    def _start(self, members: list[Ints], budget: Budget) -> None:
+    def _start(self, members: Mixture, budget: Budget) -> None:
         models: list[Model] = []
-        for member in members[:_MIXED_MEMBERS]:
+        for _, member in members:
             if sum(model.branch_count for model in models) > _MIXED_BRANCHES:
                 break
             models.append(self._ordinary(member, budget))
@@ -69,13 +71,16 @@ class Ceiling:
             return
         mixture = models[0]
         if len(models) > 1:
+            chances = np.concatenate(
+                [w * m.initial_probabilities for m, (w, _) in zip(models, members, strict=False)]
+            )
             first = starts([model.state_count for model in models])
             mixture = replace(
                 side_by_side(models, str),
                 initial_states=np.concatenate(
                     [m.initial_states + at for m, at in zip(models, first, strict=False)]
                 ),
-                initial_probabilities=np.concatenate([m.initial_probabilities for m in models]) / len(models),
+                initial_probabilities=chances / chances.sum(),
             )
         if mixture.observations is not None:
             self.explorer = Explorer(mixture, self._objective(mixture), self._precision)

@@ -10,7 +10,7 @@ from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
 from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 
-_NODE_PRICE = 1e-5  # the part of the value that a larger controller must gain
+_NODE_PRICE = 2e-5  # the part of the value that a larger controller must gain
 
 
 class Certifier:
@@ -29,10 +29,14 @@ class Certifier:
 
     def would_take(self, gain: float, nodes: int) -> bool:
         """Whether a controller with this gain would replace the best."""
-        ahead = self.gain - gain if self._arena.opposed else gain - self.gain
-        larger = (nodes > self.controller.nodes) - (nodes < self.controller.nodes)
-        price = 0.0 if math.isinf(self.gain) else larger * _NODE_PRICE * abs(self._arena.value(self.gain))
-        return ahead > price
+        return self.prefers(gain, nodes, self.gain, self.controller.nodes)
+
+    def prefers(self, gain: float, nodes: int, other_gain: float, other_nodes: int) -> bool:
+        ahead = other_gain - gain if self._arena.opposed else gain - other_gain
+        larger = (nodes > other_nodes) - (nodes < other_nodes)
+        return ahead > (
+            0.0 if math.isinf(ahead) else larger * _NODE_PRICE * abs(self._arena.value(other_gain))
+        )
 
     def seconds_for(self, entries: int) -> float:
         """A guess at how long the proof takes for a controller with this many entries."""
@@ -56,4 +60,5 @@ class Certifier:
         if worst.finished or budget.spent:
             self._seconds, self._entries = time.perf_counter() - began, max(len(controller.next), 1)
             self.work = worst.work
+        self.last = worst
         return worst

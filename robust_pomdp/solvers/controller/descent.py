@@ -1,4 +1,8 @@
-"""One run of gradient steps on a controller of fixed size."""
+"""One run of gradient steps on a controller of fixed size.
+
+It anneals: at first the loss is a soft maximum over many members and the logits decay towards uniform,
+which smooths away most local optima. Both fade whenever progress stalls.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,21 +18,19 @@ from robust_pomdp.solvers.controller.working_set import Mapper, WorkingSet
 _SECOND_MOMENT = 0.95
 _WINDOW = 15  # steps over which progress is judged
 _PROGRESS = 0.15  # least gain in a window, in temperatures, to stay at a temperature
-_COOLING = 0.5
-_SLOWING = 0.7
+_FLAT = 0.01  # so little change, in temperatures, needs no full window
 _MIXED_MEMBERS = 12
-_CUTS = (0.3, 0.03, 0.002)
+_CUTS = (0.3, 0.03, 0.002, 1e-5)
 _STEP_WORK = 150_000
-ENT = 0.0
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The soft maximum's temperature falls from `first` to `last`, as parts of the value."""
-
-    first: float = 0.02
-    last: float = 0.002
+    softness: float = 0.06  # the soft maximum's first temperature, as a part of the value
+    halvings: int = 5  # of the temperature and the decay, before the end; 0 keeps them for ever
+    decay: float = 0.2  # of the logits, per unit of step
     pace: float = 1.0  # of the rate
+    slowing: float = 0.7  # of the rate, at each halving
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,25 +57,32 @@ class Descent:
         against: WorkingSet,
         schedule: Schedule,
     ) -> None:
-        self._softmax, self._settings, self._last = softmax, settings, schedule.last
-        self._rate, self._softness = settings.rate * schedule.pace, schedule.first
+        self._softmax, self._settings, self._schedule = softmax, settings, schedule
         self._mean, self._square = np.zeros_like(logits), np.zeros_like(logits)
-        self._recent: list[float] = []
-        self._earlier = math.inf
+        self._halved = 0
+        self._losses: list[float] = []  # since the last halving
         self._side = 1.0 if softmax.ground.arena.opposed else -1.0
         self.logits, self.nodes, self.against = logits, logits.shape[1], against
-        self.steps, self.done = 0, False
+        self.steps = 0
 
     @property
     def work(self) -> int:
         return self.against.work + self.steps * (_STEP_WORK + 40 * self.logits.size)
 
+    @property
+    def done(self) -> bool:
+        return self._halved > self._schedule.halvings
+
+    @property
+    def _softness(self) -> float:
+        return self._schedule.softness / 2**self._halved
+
     def step(self, mapper: Mapper) -> None:
-        softmax, settings = self._softmax, self._settings
+        softmax, settings, schedule = self._softmax, self._settings, self._schedule
         chances = softmax.chances(self.logits)
         table = softmax.table(chances)
-        soft, by_chance = self.against.gradient(table, self._softness, mapper)
-        slope = self._side * softmax.pulled_back(chances, by_chance, table.lanes)
+        soft, by_table = self.against.gradient(table, self._softness, mapper)
+        slope = self._side * softmax.pulled_back(chances, by_table, table.lanes)
         self.steps += 1
         if np.isfinite(slope).all():
             # Factored logits are sums of an action's and a next node's, and each part has its own slope.
@@ -82,29 +91,35 @@ class Descent:
                 parts = [slope.sum(axis=1, keepdims=True), softmax.over_actions(np.add, slope)]
             if settings.clip is not None:
                 parts = [part.clip(-settings.clip, settings.clip) for part in parts]
-            self.logits = self.logits * (
-                1 - ENT * self._rate * self._softness / 0.02
-            ) - self._rate * self._move(sum(parts[1:], parts[0]))
+            move = self._move(sum(parts[1:], parts[0])) + schedule.decay / 2**self._halved * self.logits
+            self.logits = self.logits - settings.rate * schedule.pace * schedule.slowing**self._halved * move
             if not settings.factored:
                 self.logits = softmax.centred(self.logits)
-        self._cool(self._side * soft)
+        if schedule.halvings:
+            self._losses.append(self._side * soft)
+            if self._has_stalled():
+                self._halve()
+
+    def hurry(self, part: float) -> None:
+        """Get through at least this part of the schedule, because time is running out."""
+        if self._halved < min(part, 1) * self._schedule.halvings:
+            self._halve()
 
     def candidate(self, mapper: Mapper) -> Candidate:
         """The controller so far, with as many unlikely choices removed as does no harm."""
-        softmax, accuracy = self._softmax, self._last / 20
-        mixture = self.against.mixture(self._softness, _MIXED_MEMBERS)
-
-        def gain(chances: Floats) -> float:
+        softmax, accuracy = self._softmax, self._softness / 20
+        mixture = self.against.mixture(_MIXED_MEMBERS)
+        best: tuple[float, Floats] | None = None
+        for cut in _CUTS[::-1]:
+            chances = softmax.chances(self.logits, cut)
             open_ended = np.maximum(chances, math.exp(FLOOR))  # the solver needs every loop to have an exit
             table = softmax.table(open_ended / softmax.over_choices(np.add, open_ended))
-            return self.against.survey(table, accuracy, mapper)
-
-        options = [softmax.chances(self.logits, cut) for cut in _CUTS]
-        gains = [gain(chances) for chances in options]
-        best = int(
-            np.argmin(self._side * np.array(gains) + np.arange(len(gains)) * accuracy * self.against.scale())
-        )
-        return Candidate(gains[best], self.logits, options[best], self.against.members, mixture)
+            gain = self.against.survey(table, accuracy, mapper, everyone=best is None)
+            if best and not self._side * (gain - best[0]) <= accuracy * self.against.scale():
+                break
+            best, members = (gain, chances), self.against.members
+        assert best
+        return Candidate(best[0], self.logits, best[1], members, mixture)
 
     def _move(self, slope: Floats) -> Floats:
         momentum = self._settings.momentum
@@ -117,14 +132,15 @@ class Descent:
         spread = np.sqrt(self._square / (1 - _SECOND_MOMENT**self.steps))
         return self._mean / (1 - momentum**self.steps) / (spread + 1e-9)
 
-    def _cool(self, loss: float) -> None:
-        self._recent.append(loss)
-        if len(self._recent) < _WINDOW or self._settings.members != "working_set":
-            return
-        loss, self._recent = sum(self._recent) / _WINDOW, []
-        if not self._earlier - loss > _PROGRESS * self._softness * self.against.scale():
-            self.done = self._softness <= self._last
-            self._softness *= _COOLING
-            self._rate *= _SLOWING
-            loss = math.inf
-        self._earlier = loss
+    def _has_stalled(self) -> bool:
+        losses, temperature = self._losses, self._softness * self.against.scale()
+        if len(losses) > _WINDOW / 2 and max(losses) - min(losses) < _FLAT * temperature:
+            return True
+        if len(losses) % _WINDOW or len(losses) == _WINDOW:
+            return False
+        fall = (sum(losses[-2 * _WINDOW : -_WINDOW]) - sum(losses[-_WINDOW:])) / _WINDOW
+        return not fall > _PROGRESS * temperature
+
+    def _halve(self) -> None:
+        self._halved += 1
+        self._losses = []

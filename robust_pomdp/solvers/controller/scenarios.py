@@ -22,7 +22,7 @@ from robust_pomdp.engine.flow import (
     restrict,
 )
 from robust_pomdp.engine.gradient import Table, Wiring
-from robust_pomdp.model.arrays import Floats, Ints, Mask, starts
+from robust_pomdp.model.arrays import Floats, Ints, Mask, owners, starts
 from robust_pomdp.model.model import Balls
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.reduction import entry_holes, quiet_observations
@@ -30,6 +30,7 @@ from robust_pomdp.solvers.controller.reduction import entry_holes, quiet_observa
 Member: TypeAlias = tuple[int, ...]
 
 _CACHED_EDGES = 4_000_000
+_MISSED = 1e4  # in units of the largest reward
 _MAX_SWEEPS = 400
 _NATURE_TURNS = 8
 
@@ -70,10 +71,10 @@ def _scenario(arena: Arena, flow: Flow, free: Mask, member: Member) -> tuple[Wir
     """Also returns each vertex's index in `flow`."""
     box = arena.box_of(np.array(member, np.int64)) | free
     flow, origin = restrict(flow, box, arena.option_start, True)
-    hopeless = ~attractor(flow, np.arange(len(flow.kind)) == END, False)[flow.target]
+    hopeless = _hopeless(flow, surely=not arena.prize and arena.objective.agent == "min")[flow.target]
     if hopeless.any():
         # A large finite stand-in for an infinite reward lets the gradient steer clear of it, or seek it.
-        missed = 0.0 if arena.prize else arena.sign * (arena.largest_reward or 1.0) * 1000 * len(flow.kind)
+        missed = 0.0 if arena.prize else arena.sign * (arena.largest_reward or 1.0) * _MISSED
         flow = flow._replace(
             target=np.where(hopeless, END, flow.target).astype(np.int32),
             reward=np.where(hopeless, missed, flow.reward),
@@ -81,6 +82,19 @@ def _scenario(arena: Arena, flow: Flow, free: Mask, member: Member) -> tuple[Wir
         flow, kept = restrict(flow, box, arena.option_start, True)
         origin = origin[kept]
     return Wiring(flow, *cut_cycles(flow), np.zeros(0)), origin
+
+
+def _hopeless(flow: Flow, *, surely: bool) -> Mask:
+    """Vertices from which no choice of actions ends the run: ever or, with `surely`, with probability 1."""
+    end = np.arange(len(flow.kind)) == END
+    hopeless = ~attractor(flow, end, False)
+    choosing = flow._replace(kind=np.where(flow.kind == DECISION, SWITCH, AVERAGE).astype(np.int8))
+    while surely and hopeless.any():
+        doomed = attractor(choosing, hopeless, True)
+        blocked = np.where(doomed[flow.target], owners(flow.start), flow.target).astype(np.int32)
+        before, hopeless = hopeless, ~attractor(flow._replace(target=blocked), end, False) | doomed
+        surely = bool((hopeless != before).any())
+    return hopeless
 
 
 @dataclass(eq=False)
@@ -96,7 +110,7 @@ class Trial:
     hard: float = 0.0  # the gain of the scenario's worst member
     soft: float = 0.0  # the soft maximum over its members
     steps: float = 100.0  # expected visits to feedback vertices
-    solved: bool = False
+    share: float = 1e-9  # its mean weight in recent steps
     work: int = 0
 
     @classmethod
@@ -129,16 +143,16 @@ class Trial:
             if turn:
                 self._steer(x, table.lanes)
             before = self.hard
-            self.solved = self._solve(table, x, False, self.values, accuracy / self.steps)
+            self._solve(table, x, False, self.values, accuracy / self.steps)
             self.hard, self.soft = gradient.soften(wiring.flow, self.switches, x, table.lanes, temperature)
             if turn and self.hard - before < accuracy:
                 break
         return x
 
-    def worst_members(self, scenario: Member, weight: float) -> Iterator[tuple[float, Member]]:
-        """The scenario's members that carry most of `weight` in its soft maximum, heaviest first."""
+    def worst_members(self, scenario: Member) -> Iterator[tuple[float, Member]]:
+        """The scenario's members that carry most of its share, heaviest first."""
         flow = self.wiring.flow
-        heap = [(-weight, int(flow.target[-1]), scenario)]
+        heap = [(-self.share, int(flow.target[-1]), scenario)]
         while heap:
             share, vertex, member = heapq.heappop(heap)
             if flow.kind[vertex] != SWITCH:
@@ -166,11 +180,10 @@ class Trial:
         gradient.accumulate(self.wiring, table, x, y, result)
         return result
 
-    def _solve(self, table: Table, x: Floats, forwards: bool, ghosts: Floats, tolerance: float) -> bool:
+    def _solve(self, table: Table, x: Floats, forwards: bool, ghosts: Floats, tolerance: float) -> None:
         solved, sweeps = gradient.solve(
             self.wiring, table, x, forwards, ghosts, tolerance, 1e-12, _MAX_SWEEPS
         )
         self.work += (sweeps + 1) * len(self.wiring.wired) * table.lanes * (table.lanes + 8) // 32 + 40_000
         if not solved and not np.abs(ghosts).max() < 1e100:
             ghosts[:] = 0.0
-        return solved

@@ -8,31 +8,38 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
+from robust_pomdp.engine.lanes import WIDTH
 from robust_pomdp.model import limits
+from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget, cores
 from robust_pomdp.solvers.controller.answer import ControllerResult, result_of
+from robust_pomdp.solvers.controller.archive import GAIN, Archive
 from robust_pomdp.solvers.controller.arena import Arena, build_arena
+from robust_pomdp.solvers.controller.baseline import Baseline
 from robust_pomdp.solvers.controller.ceiling import Ceiling
 from robust_pomdp.solvers.controller.certifier import Certifier
-from robust_pomdp.solvers.controller.descent import Candidate
-from robust_pomdp.solvers.controller.lineage import GAIN, POLISH, Archive, Lineage
+from robust_pomdp.solvers.controller.descent import Candidate, Descent, Schedule
+from robust_pomdp.solvers.controller.lineage import Lineage
 from robust_pomdp.solvers.controller.logits import Softmax
 from robust_pomdp.solvers.controller.scenarios import Ground
 from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.result import Progress, within
 
 # A unit of work is about a nanosecond.
-_FIRST_ROUND, _LONGEST_ROUND = 10_000_000, 150_000_000
+_FIRST_ROUND, _LONGEST_ROUND = 10_000_000, 100_000_000
 _WORK_PER_PROOF = 8  # searching gets this many times the work of proving
-_BOUND_SHARE = 0.08  # of the work, where beliefs give only the bound
+_BOUND_SHARE = 0.1  # of one core, where beliefs give only the bound
 _LARGE_SCENARIO = 15_000  # edges; from here on all cores serve one descent
+_CLOSED = 2e-5  # a gap that is not worth searching for
+_SAME = 0.01  # the distance at which two descents count as having found the same optimum
+_POLISH = Schedule(softness=4e-3, halvings=8, decay=0.0, pace=0.1, slowing=0.35)
+_RESUME = Schedule(softness=0.01, halvings=3, decay=0.0, pace=0.7)
 
 
 def solve_controller(
@@ -48,19 +55,16 @@ def solve_controller(
     """The best controller found and proved within the budget. A local search: see `bound` for the gap."""
     with ThreadPoolExecutor(cores()) as pool:
         search = _Search(build_arena(family, objective), settings, precision, budget, pool, start)
-        history: list[Progress] = []
-        reported = None
-        while True:
-            going = search.round()
-            if not going:
+        history, reported, going = [search.progress()], search.certifier.controller, True
+        while going:
+            if not (going := search.round()):
                 search.wind_up()
             history.append(search.progress())
             if on_progress:
                 on_progress(history[-1])
             if on_improvement and search.certifier.controller is not reported:
                 on_improvement(reported := search.certifier.controller)
-            if not going:
-                return replace(search.result(), history=tuple(history))
+        return replace(search.result(), history=tuple(history))
 
 
 class _Search:
@@ -75,33 +79,42 @@ class _Search:
     ) -> None:
         self._arena, self._settings, self._precision = arena, settings, precision
         self._budget, self._pool = budget, pool
-        self._adaptive = settings.members == "working_set"
-        self._ground = Ground(arena, reduce=self._adaptive)
+        self._ground = Ground(arena, reduce=settings.members == "working_set")
         self._softmax = softmax = Softmax(self._ground)
         self._archive = Archive(softmax, settings.nodes)
         # Without holes, a controller from beliefs is a candidate as it is, so they get a core of their own.
         self._beliefs_lead = settings.beliefs and arena.family.size == 1 and arena.opposed
-        self._shares_cores = self._ground.edges >= _LARGE_SCENARIO or not self._adaptive
-        count = 1 if self._shares_cores else max(cores() - self._beliefs_lead, 1)
-        generators = np.random.default_rng(settings.seed).spawn(count)
-        self._lineages = [Lineage(self._archive, settings, random) for random in generators]
+        self._shares_cores = self._ground.edges >= _LARGE_SCENARIO
+        random = np.random.default_rng(settings.seed)
+        self._baseline = (
+            None if settings.members == "working_set" else Baseline(self._archive, settings, random)
+        )
+        self._lineages = [self._baseline] if self._baseline else self._first_lineages(random)
         uniform = softmax.controller(softmax.chances(np.zeros((softmax.rows, 1, 1))))
         self.certifier = Certifier(
             arena, start or uniform, precision, pool, budget.part(budget.remaining / 2)
         )
         self._ceiling = Ceiling(arena, precision / 2, settings.beliefs)
-        self._ceiling.aim([self.certifier.worst.member])
-        self._worst_members = [self.certifier.worst.member]
+        self._ceiling.aim([(1.0, self.certifier.worst.member)])
         self._share(self.certifier.worst.member)
         if start is not None:
-            self._seed(start)
+            self._resume(start)
         self._waiting: Candidate | None = None  # better than the best proved, by its estimate
+        self._aimed: Candidate | None = None
+        self._polish: Descent | None = None
+        self._polished: set[int] = set()
         self._offered_estimate = math.nan
-        self._polished: Candidate | None = None
-        self._work = self._proved_at = self._gained_at = self._aimed_at = self._bound_work = 0
-        self._fruitless = 0
         self._noted_gain = self.certifier.gain
+        self._work = self._proved_at = self._gained_at = self._aimed_at = self._bound_work = 0
+        self._fruitless = 0  # descents since the last gain
         self._ended = False
+
+    def _first_lineages(self, random: np.random.Generator) -> list[Lineage]:
+        """One node costs as much as a full register of them, so only cheap models start that small."""
+        full = min(WIDTH, self._archive.trainable_nodes)
+        sizes = [full] if self._shares_cores else [1, *[full] * (cores() - 1 - self._beliefs_lead)]
+        generators = random.spawn(len(sizes))
+        return [Lineage(self._archive, self._settings, *own) for own in zip(generators, sizes, strict=True)]
 
     @property
     def _steps(self) -> int:
@@ -118,20 +131,24 @@ class _Search:
         self._advance(work, allowed, searching)
         self._work += work
         self._collect()
-        if not self._adaptive:
-            descent = self._lineages[0].descent
-            controller = self._softmax.controller(self._softmax.chances(descent.logits))
-            self._share(self.certifier.offer(controller, self._budget, thorough=True).member)
-        elif self._work - self._proved_at >= _WORK_PER_PROOF * self.certifier.work / cores():
-            self._prove(
-                self._budget.part(self._budget.remaining / 2), unfinished=self._work > 10 * _LONGEST_ROUND
-            )
+        if self._baseline:
+            self._fruitless += 1
+            if not self._settings.sample:
+                self._share(self._offer(self._baseline.proposal, self._budget, thorough=True))
+        elif (since := self._work - self._proved_at) >= _WORK_PER_PROOF * self.certifier.work / cores():
+            # A descent is interrupted only now and then, so that Ctrl-C loses little of a long one.
+            overdue = since > max(self._work // 3, 10 * _LONGEST_ROUND)
+            self._prove(self._budget.part(self._budget.remaining / 2), unfinished=overdue)
         self._ended = self._gap_is_closed() or self._is_stale()
         return not self._ended
 
     def wind_up(self) -> None:
-        if not self._budget.spent and self._adaptive and not self._gap_is_closed():
+        if self._budget.spent or self._gap_is_closed():
+            return
+        if self._baseline is None:
             self._prove(self._budget, unfinished=not self._ended or self._settings.iterations is not None)
+        elif self._settings.sample and self._baseline.proposal is not None:
+            self._offer(self._baseline.proposal, self._budget)
         if not self._budget.spent and not self.certifier.worst.finished:
             self.certifier.offer(self.certifier.controller, self._budget)
 
@@ -142,58 +159,52 @@ class _Search:
         return Progress(self._budget.elapsed, *bounds, estimate, self.certifier.controller.nodes)
 
     def result(self) -> ControllerResult:
-        certifier = self.certifier
-        result = result_of(
-            self._arena, certifier.controller, certifier.worst, self._precision, self._budget, self._ended
-        )
+        best = self.certifier.controller, self.certifier.worst
+        result = result_of(self._arena, *best, self._precision, self._budget, self._ended)
         return replace(result, bound=self._ceiling.bound, iterations=self._steps)
 
     def _advance(self, work: int, allowed: float, budget: Budget) -> None:
-        lineages, ceiling = self._lineages, self._ceiling
-        if (
-            self._work >= 3 * self._aimed_at + 5 * _FIRST_ROUND
-            and self._arena.family.size > 1
-            and self._arena.opposed
-        ):
-            self._aimed_at = self._work
-            ceiling.aim(self._worst_members[::-1])
-        bounding = not ceiling.is_idle and (
+        """Give every core `work` to do. The bound takes its turn from the last lineage."""
+        bounding = not self._ceiling.is_idle and (
             self._beliefs_lead or self._bound_work <= _BOUND_SHARE * self._work
         )
         self._bound_work += bounding * work
-        side_job = self._pool.submit(ceiling.advance, work, budget) if bounding else None
-        steps = [
-            (allowed + i) // len(lineages) if allowed < math.inf else allowed for i in range(len(lineages))
-        ]
-        if not self._adaptive:
-            lineages[0].advance(math.inf, min(allowed, self._settings.steps_per_round), budget, map)
-        elif self._shares_cores and not bounding:
-            lineages[0].advance(work * cores(), allowed, budget, self._pool.map)
+        jobs = [self._pool.submit(self._ceiling.advance, work, budget)] if bounding else []
+        first, *others = self._lineages[: 1 if self._polish else max(cores() - bounding, 1)]
+        share = allowed / (1 + len(others))
+        jobs += [self._pool.submit(lineage.advance, work, np.floor(share), budget, map) for lineage in others]
+        if self._shares_cores and not bounding:
+            first.advance(work * cores(), share, budget, self._pool.map)
         else:
-            # The last lineage gives up its core to the bound, unless one was set aside.
-            active = max(min(len(lineages), cores() - bounding), 1)
-            jobs = [
-                partial(lineage.advance, work, count, budget, map)
-                for lineage, count in zip(lineages, steps[::-1], strict=True)
-            ]
-            others = [self._pool.submit(job) for job in jobs[1:active]]
-            jobs[0]()
-            for other in others:
-                other.result()
-        if side_job:
-            side_job.result()
+            first.advance(work, share, budget, map)
+        for job in jobs:
+            job.result()
 
     def _collect(self) -> None:
         for lineage in self._lineages:
             for candidate, work in lineage.finished:
-                self._archive.work[candidate.nodes] += work
-                self._archive.record(candidate)
+                # Finding the same value again is better evidence of an optimum than ending badly.
+                is_repeat = abs(self._archive.advantage(candidate.gain, self.certifier.gain)) < _SAME
+                self._fruitless += 4 if is_repeat else 1
+                self._archive.record(candidate, work)
                 self._consider(candidate)
-                self._fruitless += 1
             lineage.finished.clear()
+        # The members that hurt a better controller give a better bound, but each start costs the last one's work.
+        leader = self._archive.leader()
+        if (
+            leader
+            and leader is not self._aimed
+            and self._work >= 2 * self._aimed_at
+            and self._arena.family.size > 1
+        ):
+            self._aimed, self._aimed_at = leader, self._work
+            self._ceiling.aim([(weight, np.array(member)) for weight, member in leader.mixture])
 
     def _consider(self, candidate: Candidate) -> None:
-        ahead = self._waiting is None or self._archive.advantage(candidate.gain, self._waiting.gain) > 0
+        rival = self._waiting
+        ahead = rival is None or self.certifier.prefers(
+            candidate.gain, candidate.nodes, rival.gain, rival.nodes
+        )
         if ahead and self.certifier.would_take(candidate.gain, candidate.nodes):
             self._waiting = candidate
 
@@ -202,75 +213,79 @@ class _Search:
         self._prove_from_beliefs(budget)
         for descent in (lineage.descent for lineage in self._lineages if unfinished):
             rival = self._waiting.gain if self._waiting else self.certifier.gain
-            if descent.steps and not self._archive.advantage(descent.against.gain, rival) < 0:
+            if (
+                descent.steps
+                and self._archive.advantage(descent.against.gain, rival) > -GAIN
+                and not budget.spent
+            ):
                 self._consider(descent.candidate(self._pool.map if self._shares_cores else map))
+                self._proved_at = self._work
         candidate, self._waiting = self._waiting, None
         if candidate is None or not self.certifier.would_take(candidate.gain, candidate.nodes):
             return
         self._proved_at = self._work
-        worst = self.certifier.offer(self._softmax.controller(candidate.chances), budget)
-        if math.isinf(worst.lower) and self._arena.opposed:  # pruning closed the only way out of a loop
-            worst = self.certifier.offer(
-                self._softmax.controller(self._softmax.chances(candidate.logits)), budget
-            )
-        self._share(worst.member)
-        if self._archive.best.get(candidate.nodes) is candidate and math.isfinite(worst.lower):
-            self._archive.best[candidate.nodes] = replace(candidate, gain=max(candidate.gain, worst.lower))
+        self._share(self._offer(candidate.chances, budget))
+        if math.isinf(self.certifier.last.lower):  # pruning may have closed the only way out of a loop
+            self._share(self._offer(self._softmax.chances(candidate.logits), budget))
+        if self._archive.best.get(candidate.nodes) is candidate and math.isfinite(self.certifier.last.lower):
+            proved = max(candidate.gain, self.certifier.last.lower)
+            self._archive.best[candidate.nodes] = replace(candidate, gain=proved)
+
+    def _offer(self, chances: Floats | None, budget: Budget, *, thorough: bool = False) -> Ints:
+        """Returns the worst member found."""
+        assert chances is not None
+        return self.certifier.offer(self._softmax.controller(chances), budget, thorough=thorough).member
 
     def _prove_from_beliefs(self, budget: Budget) -> None:
-        explorer, arena = self._ceiling.explorer, self._arena
+        explorer, arena, certifier = self._ceiling.explorer, self._arena, self.certifier
         if not self._beliefs_lead or explorer is None or explorer.estimate == self._offered_estimate:
             return
-        if self.certifier.would_take(
-            (arena.prize or arena.sign) * explorer.estimate, self.certifier.controller.nodes
-        ):
+        if certifier.would_take((arena.prize or arena.sign) * explorer.estimate, certifier.controller.nodes):
             self._offered_estimate, self._proved_at = explorer.estimate, self._work
             controller = explorer.controller(self._settings.nodes or limits.NODES)
-            self.certifier.offer(controller, budget)
-            if arena.is_uncertain and self.certifier.controller is controller:
-                self._seed(controller)
+            certifier.offer(controller, budget)
+            if arena.is_uncertain and certifier.controller is controller:  # it was made for one point model
+                self._resume(controller)
 
-    def _seed(self, controller: Controller) -> None:
-        if controller.nodes <= self._archive.trainable_nodes and not self._settings.factored:
-            self._lineages[0].begin(self._softmax.logits_of(controller, -6.0), [])
+    def _resume(self, controller: Controller) -> None:
+        if controller.nodes <= self._archive.trainable_nodes:
+            self._lineages[0].resume(self._softmax.logits_of(controller, -6.0), _RESUME)
 
-    def _share(self, member: np.ndarray) -> None:
-        self._worst_members = [m for m in self._worst_members if not np.array_equal(m, member)] + [member]
+    def _share(self, member: Ints) -> None:
         self._archive.members.append(scenario := self._ground.scenario_of(member))
         for lineage in self._lineages:
             lineage.face(scenario)
 
     def _reserve(self) -> float:
         """Seconds to keep for the last proof."""
-        nodes = max(lineage.descent.nodes for lineage in self._lineages)
-        growth = max(nodes / self.certifier.controller.nodes, 1.0) if self._adaptive else 1.0
-        entries = int(len(self.certifier.controller.next) * growth**1.5)
-        return min(
-            2 * self.certifier.seconds_for(entries) + 0.02 * self._budget.elapsed, self._budget.seconds / 3
-        )
+        best = self.certifier.controller
+        growth = max(max(lineage.descent.nodes for lineage in self._lineages) / best.nodes, 1.0)
+        proof = self.certifier.seconds_for(int(len(best.next) * growth**1.5))
+        return min(2 * proof + 0.02 * self._budget.elapsed, self._budget.seconds / 3)
 
     def _gap_is_closed(self) -> bool:
-        ends = sorted(map(self._arena.value, (self.certifier.gain, self._ceiling.gain)))
-        return self.certifier.worst.finished and within(*ends, max(3 * self._precision, 2e-5))
+        lower, upper = sorted(map(self._arena.value, (self.certifier.gain, self._ceiling.gain)))
+        return self.certifier.worst.finished and within(lower, upper, max(3 * self._precision, _CLOSED))
 
     def _is_stale(self) -> bool:
-        """After long enough without a gain the best candidate is polished, and then the search ends."""
-        gain = self.certifier.gain
-        if gain != self._noted_gain and not self._archive.advantage(gain, self._noted_gain) < GAIN:
-            self._noted_gain, self._gained_at, self._fruitless = gain, self._work, 0
-        if not self._adaptive:
-            self._fruitless += 1
-            return self._settings.iterations is None and self._fruitless > max(200, self._steps // 20)
-        patience = min(4 + 2 * self._softmax.rows, 60)
-        if (
-            self._settings.iterations is not None
-            or self._fruitless < patience
-            or self._work < 2.5 * self._gained_at
-        ):
+        """After long enough without a gain the best candidates are polished, and then the search ends."""
+        archive, lineage = self._archive, self._lineages[0]
+        if self._polish is lineage.descent or self._settings.iterations is not None:
             return False
-        if self._polished is None:
-            archive = self._archive
-            self._polished = min(archive.best.values(), key=lambda c: -archive.advantage(c.gain, 1.0) * 1.0)
-            self._lineages[0].begin(self._polished.logits, self._polished.members, POLISH)
-            self._polishing = self._lineages[0].descent
-        return self._polishing.done
+        if archive.advantage(self.certifier.gain, self._noted_gain) > (
+            GAIN if self._polish is None else _SAME
+        ):
+            self._noted_gain, self._gained_at, self._fruitless = self.certifier.gain, self._work, 0
+            self._polish, self._polished = None, set()
+        # Larger tables have more local optima, so they get more tries.
+        patience = 300 if self._baseline else min(4 * self._softmax.rows, 100)
+        untried = not self._baseline and archive.sizes()[-1] not in archive.best
+        if self._fruitless < patience or self._work < 2 * self._gained_at or untried:
+            return False
+        for leader in (archive.leader(_SAME), archive.leader()):
+            if leader and leader.nodes not in self._polished:
+                lineage.begin(leader.logits, leader.members, _POLISH)
+                self._polish = lineage.descent
+                self._polished.add(leader.nodes)
+                return False
+        return True

@@ -19,11 +19,13 @@ class SolverSettings:
     nodes: int | None = None  # the most; by default the search decides
     iterations: int | None = None  # gradient steps in all
     seed: int = 0
-    members: Literal["working_set", "worst"] = "working_set"
+    members: Literal["working_set", "worst", "random", "mixture"] = "working_set"
     steps_per_round: int = 10  # between two certifications, unless `members` is "working_set"
+    restart: bool = False  # each round starts from a fresh controller
+    sample: int | None = None  # train on this many random members only
     optimiser: Literal["adam", "momentum"] = "adam"
     rate: float = 0.3
-    momentum: float = 0.8
+    momentum: float = 0.6
     clip: float | None = None
     factored: bool = False  # draw the action and the next node independently
     beliefs: bool = True  # explore beliefs, for a tighter bound and for large controllers
@@ -36,7 +38,7 @@ class SolverSettings:
                     raise unknown(f"value of {field.name}", str(value), kinds)
             elif type(value) not in kinds and not (type(value) is int and float in kinds):
                 raise InputError(f"{field.name} cannot be {value!r}")
-        for name in ("nodes", "steps_per_round", "rate", "clip"):
+        for name in ("nodes", "steps_per_round", "sample", "rate", "clip"):
             if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
                 raise InputError(f"{name} must be above 0, not {value}")
         for name in ("iterations", "seed"):
@@ -44,6 +46,8 @@ class SolverSettings:
                 raise InputError(f"{name} cannot be negative")
         if not 0 <= self.momentum < 1:
             raise InputError(f"momentum must be at least 0 and below 1, not {self.momentum}")
+        if self.members == "working_set" and (self.restart or self.sample or self.factored):
+            raise InputError('restart, sample and factored need members = "worst", "random" or "mixture"')
         limits.require(self.nodes or 0, limits.NODES, "nodes")
 
     @classmethod

@@ -14,9 +14,11 @@ from robust_pomdp.solvers.controller.scenarios import Ground, Member, Trial
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 _SIZE = 48
-_ACTIVE = 16
+ACTIVE = 16
+_ROUGHEST = 0.06  # values are solved to a tenth of the temperature, or of this
+_SHARE_RATE = 0.02  # of the running mean of a trial's weight
 _NEGLIGIBLE = 0.02  # of the largest weight
-_SCOUTING = 0.3  # share of the work that goes into looking at other scenarios
+_SCOUTING = 0.5  # share of the work that goes into looking at other scenarios
 
 
 class WorkingSet:
@@ -50,28 +52,31 @@ class WorkingSet:
     def gradient(self, table: Table, softness: float, mapper: Mapper) -> tuple[float, Floats]:
         """The soft maximum of the gain, at a temperature of `softness` times its size, and its gradient."""
         if not self._trials:
-            self.survey(table, softness, mapper)
-        temperature = softness * self.scale()
-        ranked = self.members[: min(len(self._trials), _ACTIVE)]
+            self.survey(table, min(softness, _ROUGHEST), mapper)
+        temperature, rough = softness * self.scale(), min(softness, _ROUGHEST) * self.scale()
+        ranked = self.members[: min(len(self._trials), ACTIVE)]
         cutoff = self._trials[ranked[0]].soft + temperature * math.log(_NEGLIGIBLE)
         active = [member for member in ranked if self._trials[member].soft >= cutoff] or ranked[:1]
         scouts = self._scouts(active)
 
         def visit(member: Member) -> Floats | None:
-            x = self._evaluate(member, table, temperature, temperature / (10 if member in active else 3))
+            x = self._evaluate(member, table, temperature, rough / (10 if member in active else 3))
             return self._trials[member].gradient(table, x, 0.03) if member in active else None
 
         gradients = list(mapper(visit, active + scouts))[: len(active)]
         self._credit += _SCOUTING * self._book(active) - self._book(scouts)
         soft = np.array([self._trials[member].soft for member in active])
         weights = np.exp((soft - soft.max()) / temperature)
+        for member, trial in self._trials.items():
+            weight = weights[active.index(member)] / weights.sum() if member in active else 0.0
+            trial.share += _SHARE_RATE * (weight - trial.share)
         self._forget()
         total = np.einsum("i,ij", weights / weights.sum(), np.array(gradients))
         return soft.max() + temperature * math.log(weights.sum()), total
 
-    def survey(self, table: Table, accuracy: float, mapper: Mapper) -> float:
-        """Evaluate every trial afresh, and return the worst gain: an estimate, as others may be worse."""
-        members, self._waiting = list(dict.fromkeys(self.members)), []
+    def survey(self, table: Table, accuracy: float, mapper: Mapper, *, everyone: bool = True) -> float:
+        """Evaluate the trials afresh, and return the worst gain: an estimate, as others may be worse."""
+        members, self._waiting = list(dict.fromkeys(self.members))[: None if everyone else ACTIVE], []
         for _ in range(1 if self._trials else 2):  # the first pass only finds the scale
             size = self.scale() if self._trials else self._ground.arena.largest_reward or 1.0
             for member in members:
@@ -83,20 +88,19 @@ class WorkingSet:
             )  # type: ignore[misc]
             self._book(members)
             self._forget()
-            members = self.members
-        return self.gain
+            surveyed, members = members, self.members
+        return max(self._trials[member].hard for member in surveyed if member in self._trials)
 
-    def mixture(self, softness: float, count: int) -> list[tuple[float, Member]]:
-        """The heaviest members in the soft maximum. Near an optimum, this is nature's best mixture."""
-        scenarios, temperature = self.members[: min(len(self._trials), count)], softness * self.scale()
-        top, weighted = self._trials[scenarios[0]].soft, []
-        for scenario in scenarios:
-            trial = self._trials[scenario]
-            weighted += islice(
-                trial.worst_members(scenario, math.exp((trial.soft - top) / temperature)), count
-            )
+    def mixture(self, count: int) -> list[tuple[float, Member]]:
+        """The members that have weighed most of late. Near an optimum, this is nature's best mixture."""
+        weighted: list[tuple[float, Member]] = []
+        for scenario, trial in self._trials.items():
+            weighted += islice(trial.worst_members(scenario), count)
         weighted.sort(reverse=True)
-        return [pair for pair in weighted[:count] if pair[0] >= _NEGLIGIBLE * weighted[0][0]]
+        # Rounding to whole shares removes noise, which matters where the best mixture is even.
+        total = sum(weight for weight, _ in weighted[:count])
+        seats = ((float(round(count * weight / total)), member) for weight, member in weighted[:count])
+        return [pair for pair in seats if pair[0]]
 
     def _evaluate(self, member: Member, table: Table, temperature: float, accuracy: float) -> Floats:
         self._age[member] = 0
@@ -121,7 +125,7 @@ class WorkingSet:
             key=lambda m: self._age[m] / (top - self._trials[m].soft + 0.02 * self.scale()),
         )
         cost = self.work / max(self._visits, 1)
-        for _ in range(min(math.ceil(self._credit / cost), _ACTIVE)):
+        for _ in range(min(math.ceil(self._credit / cost), ACTIVE)):
             if random and len(self._trials) < self._scenarios and (not idle or random.random() < 0.5):
                 near = list(active[int(len(active) * random.random() ** 2)])
                 for _ in range(random.geometric(0.7)):
@@ -130,7 +134,7 @@ class WorkingSet:
                 scouts.append(tuple(near))
             elif idle:
                 scouts.append(idle.pop())
-        self._credit = min(self._credit, _ACTIVE * cost)
+        self._credit = min(self._credit, ACTIVE * cost)
         scouts = [member for member in dict.fromkeys(scouts) if member not in active]
         for member in scouts:
             self._admit(member, like=active[0])
@@ -145,6 +149,6 @@ class WorkingSet:
         return work
 
     def _forget(self) -> None:
-        for member in self.members[_SIZE : len(self._trials)]:
+        for member in self.members[_SIZE : len(self._trials) * bool(self._random)]:
             del self._trials[member], self._age[member]
         self.gain = max(trial.hard for trial in self._trials.values())
