@@ -170,7 +170,8 @@ def _read(
 
     paths, file = options.split_policy(paths)
     policy, model = load_policy(file), load(paths, ",".join(constants or ()))
-    return widen(model, width) if width else model, policy, list(read_objectives(model, property))
+    objectives = list(read_objectives(model, property))
+    return widen(model, width) if width else model, policy, objectives  # type: ignore[type-var]
 
 
 def _only(objectives: "list[Objective]") -> "Objective":

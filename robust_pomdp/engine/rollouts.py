@@ -34,15 +34,15 @@ def roll(dynamics: Dynamics, rules: Rules, course: Course, runs: Array, trails: 
     for number in range(len(runs)):
         seed, chance = uniform(runs[number].seed)
         first = draw(dynamics.initial_cumulative, 0, len(dynamics.initial_states), chance)
-        state = np.int64(dynamics.initial_states[first])
-        observation, node = np.int64(dynamics.shown[state]), np.int64(rules.initial_node)
+        state = int(dynamics.initial_states[first])
+        observation, node = int(dynamics.shown[state]), rules.initial_node
         room = trails.shape[1] if number < len(trails) else 0
         total, weight, steps, moves = 0.0, 1.0, 0, 0
         while True:
             if moves < room:
                 move = trails[number, moves]
                 move.state, move.observation, move.node = state, observation, node
-            ending = np.int64(course.ending[state, node])
+            ending = int(course.ending[state, node])
             if ending == GOES_ON and steps >= course.steps and course.is_step[state]:
                 ending = CUT
             if ending != GOES_ON:
@@ -56,7 +56,7 @@ def roll(dynamics: Dynamics, rules: Rules, course: Course, runs: Array, trails: 
                 seed, chance = uniform(seed)
                 entry = draw(rules.probability, rules.start[rule], rules.start[rule + 1], chance)
                 choice = course.slot_choice[course.slot_start[state] + rules.edge[entry]]
-                node = np.int64(rules.next[entry])
+                node = int(rules.next[entry])
             steps += course.is_step[state]
             seed, chance = uniform(seed)
             seed, sensor_chance = uniform(seed)

@@ -78,7 +78,9 @@ class Controller:
         if policy.steps is not None:
             raise InputError("a policy that counts steps works only on one model whose state is visible")
         states, node = np.arange(policy.states.count), np.zeros(policy.states.count, np.int32)
-        return cls.of(1, 0, policy.states, policy.actions, states, node, policy.action, node, node + 1.0)
+        return cls.of(
+            1, 0, policy.states, policy.actions, states, node, policy.action, node, np.ones(len(node))
+        )
 
     def choices(self) -> list[Choice]:
         """Each entry by name."""

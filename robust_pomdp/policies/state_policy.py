@@ -55,10 +55,6 @@ class StatePolicy:
         """Start counting steps anew. The seed is unused: it lets one loop drive either kind of policy."""
         self._clock.taken = 0
 
-    def __repr__(self) -> str:
-        steps = "" if self.steps is None else f", {self.steps:,} steps"
-        return f"<StatePolicy: {self.states.count:,} states, {len(self.actions):,} actions{steps}>"
-
     def act(self, state: Any, steps_left: int | None = None) -> str:
         """The action in a state, given as its variables' values or, with one variable, as that value.
 

@@ -1,7 +1,6 @@
 """A Python function as a table of rules, which can be certified, saved and exported."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,10 @@ def _distribution(answer: Any, actions: Sequence[str] | None) -> dict[str, float
     if not isinstance(answer, Mapping):
         return {_name(answer, actions): 1.0}
     chances = list(map(_plain, answer.values()))
-    if not all(isinstance(c, Real) and c >= 0 for c in chances) or abs(sum(chances) - 1) > _SUM_TOLERANCE:
+    if (
+        not all(isinstance(c, int | float) and c >= 0 for c in chances)
+        or abs(sum(chances) - 1) > _SUM_TOLERANCE
+    ):
         raise InputError(f"{chances} are not probabilities that sum to 1")
     return {_name(key, actions): float(c) for key, c in zip(answer, chances, strict=True) if c > 0}
 

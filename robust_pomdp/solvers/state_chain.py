@@ -42,7 +42,7 @@ def state_chain(model: Model, policy: StatePolicy, objective: Objective) -> tupl
     if steps is None:
         start, branches = gather(model.branch_start, plan.choice)
         successor = np.where(moving[owners(start)], model.successor[branches], owners(start))
-        key = np.sort(breadth_first(start, successor, model.initial_states)[0]).astype(np.int64)
+        key: Ints = np.sort(breadth_first(start, successor, model.initial_states)[0]).astype(np.int64)
         choice = np.where(moving[key], plan.choice[key], -1)
     else:
         key, choice = _layers(

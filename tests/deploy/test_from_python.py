@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from deploy_cases import COST, REACH, Place, walk
@@ -72,3 +75,9 @@ def test_a_grid_and_a_list_name_their_worst_member():
 def test_bad_parameters(parameters, message):
     with pytest.raises(rp.InputError, match=message):
         rp.family_from(walk, parameters)
+
+
+def test_the_manual_s_example_runs():
+    page = (Path(__file__).parents[2] / "docs" / "deploy.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", page)
+    exec(example, {})

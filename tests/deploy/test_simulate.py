@@ -113,3 +113,16 @@ def test_a_missing_rule_is_named(observed):
 
     with pytest.raises(rp.InputError, match=r"no rule for .*wet"):
         rp.simulate(walk(observed=observed), dry_only, REACH, on="random")
+
+
+@pytest.mark.parametrize("observed", [False, True])
+@pytest.mark.parametrize(
+    ("property", "value"), [('Pminmax=? [ F "goal" ]', 0.5), ('Pmaxmin=? [ F "goal" ]', 0)]
+)
+def test_nature_s_rows_attain_the_value_where_waiting_ties(property, value, observed):
+    moves = {0: {"go": {0: (0, 1), 1: (0, 1)}}, 1: {"go": {2: 0.5, 3: 0.5}}}
+    model = rp.from_successors(
+        0, moves.get, labels={"goal": lambda s: s == 2}, observe=(lambda s: s) if observed else None
+    )
+    found = rp.simulate(model, lambda _: "go", property, confidence=0.999)
+    assert found.truncated == 0 and found.lower <= value <= found.upper < value + 0.03

@@ -35,7 +35,7 @@ def portable(chain: Model) -> Model:
     degree = np.concatenate(
         (np.diff(chain.branch_start), np.ones(len(tolls), int), np.full(opening, len(initial)))
     )
-    like = np.concatenate((np.arange(count), owner[tolls], initial[:1]))
+    like = np.concatenate((np.arange(count), owner[tolls], initial[:1]), dtype=np.int64)
     is_added = np.arange(len(like)) >= count
     target, safe = chain.labels["target"][like] & ~is_added, chain.labels["safe"][like] | is_added
     order = np.argsort(np.where(target, 2 - safe, 3 * ~safe), kind="stable")

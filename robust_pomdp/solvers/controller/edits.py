@@ -24,9 +24,10 @@ def completed(family: Family, controller: Controller) -> Controller:
     rules, nodes = rules_for(family, controller), controller.nodes
     seen, node = np.divmod(owners(rules.start), nodes)
     has = np.diff(rules.start).reshape(-1, nodes) > 0
-    blank, lacking = np.nonzero(~has & has.any(axis=1)[:, None])
+    is_known = has.any(axis=1, keepdims=True)
+    blank, lacking = np.nonzero(~has & is_known)
     start, copied = gather(rules.start, blank * nodes + has.argmax(axis=1)[blank])
-    unknown, anywhere = np.nonzero(np.broadcast_to(~has.any(axis=1)[:, None], has.shape))
+    unknown, anywhere = np.nonzero(~has & ~is_known)
     offers, offered = gather(family.action_start, unknown)
     action = family.action[family.action_start[seen] + rules.edge]
     lacking, anywhere = lacking[owners(start)], anywhere[owners(offers)]
@@ -36,7 +37,7 @@ def completed(family: Family, controller: Controller) -> Controller:
         (unknown[owners(offers)], anywhere, family.action[offered], anywhere, np.ones(len(offered))),
     )
     names = family.observation_names, family.quotient.actions
-    entries = map(np.concatenate, zip(*parts, strict=True))
+    entries: list[np.ndarray] = [np.concatenate(part) for part in zip(*parts, strict=True)]
     return _summed(Controller.of(nodes, controller.initial_node, *names, *entries)).trimmed()
 
 
@@ -117,15 +118,15 @@ def merged(controller: Controller, use: Floats, blend: bool, pairs: list[tuple[i
 
 
 def _with(c: Controller, weight: Floats, kept: Ints | slice = slice(None)) -> Controller:
-    entries = (column[kept] for column in (c.observation, c.node, c.action, c.next))
-    return Controller.of(c.nodes, c.initial_node, c.observations, c.actions, *entries, weight)  # type: ignore[call-arg]
+    entries = c.observation[kept], c.node[kept], c.action[kept], c.next[kept]
+    return Controller.of(c.nodes, c.initial_node, c.observations, c.actions, *entries, weight)
 
 
 def _summed(c: Controller) -> Controller:
     """With one entry for each action and next node of a rule."""
     key = (_rule(c) * len(c.actions) + c.action) * c.nodes + c.next
     _, first, which = np.unique(key, return_index=True, return_inverse=True)
-    return _with(c, np.bincount(which, c.probability), first)
+    return _with(c, np.asarray(np.bincount(which, c.probability), float), first)
 
 
 def _rule(c: Controller) -> Ints:

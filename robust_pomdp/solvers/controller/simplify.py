@@ -71,9 +71,8 @@ def simplify_controller(
             simplifier.run()
         best, was_cut = simplifier.best, simplifier.was_cut or budget.spent
         best = replace(best, policy=edits.without_unused(original.arena, best.policy))
-    kept = {f.name: getattr(best, f.name) for f in fields(best)}
-    status = budget.status(False) if was_cut else best.status
-    return Simplified(**kept | {"status": status, "seconds": budget.elapsed, "original": original})
+    best = replace(best, status=budget.status(False) if was_cut else best.status, seconds=budget.elapsed)
+    return Simplified(original=original, **{f.name: getattr(best, f.name) for f in fields(best)})
 
 
 class _Simplifier:
@@ -89,6 +88,7 @@ class _Simplifier:
         self._screen_precision = max(min(tolerance / 100, 1e-3), precision)
         self._members: list[tuple[Ints, Arena]] = []
         self._watch(original.member)
+        self._known_use: Floats | None = None
         self.was_cut = False
         self.best = replace(original, policy=edits.completed(original.arena.family, original.policy))
 
@@ -99,7 +99,9 @@ class _Simplifier:
         while before is not self.best and not self._budget.spent:
             before, rank = self.best, 0
             while rank < min(self.best.policy.nodes - 1, _PARTNERS) and not self._budget.spent:
-                rank = 0 if self._merge(rank) else rank + 1
+                nodes = self.best.policy.nodes
+                self._merge(rank)
+                rank += self.best.policy.nodes > 0.9 * nodes  # stay with a rank while it pays well
             self._prune(partial(edits.all_but, rank=0))
             self._prune(partial(edits.all_but, rank=1))
             self._prune(edits.least_likely)
@@ -110,23 +112,25 @@ class _Simplifier:
             rules = edits.cheapest_rules(controller, dropped, self._use())
             self._stage(rules, [partial(edits.pruned, controller, dropped)])
 
-    def _merge(self, rank: int) -> bool:
+    def _merge(self, rank: int) -> None:
         controller, use = self.best.policy, self._use()
         ways = [partial(edits.merged, controller, use, blend) for blend in (False, True)]
-        return self._stage(edits.similar_nodes(controller, use, rank), ways)
+        self._stage(edits.similar_nodes(controller, use, rank), ways)
 
     def _use(self) -> Floats:
-        return rule_use(self.best, self._budget.part(self._budget.remaining / 10))
+        if self._known_use is None:
+            self._known_use = rule_use(self.best, self._budget.part(self._budget.remaining / 10))
+        return self._known_use
 
-    def _stage(self, wanted: list[Any], ways: Sequence[Apply]) -> bool:
-        """Make as many of the edits as can be proved harmless, and say whether any was."""
+    def _stage(self, wanted: list[Any], ways: Sequence[Apply]) -> None:
+        """Make as many of the edits as can be proved harmless."""
         while wanted:
             # Screening stops in time to leave some for the proof.
             budget = self._budget.part(0.8 * self._budget.remaining)
             wanted, candidate = self._screened(wanted, ways, budget)
             self.was_cut |= budget.spent
             if candidate is None:
-                return False
+                return
             arena, hopeless = self._arena, math.inf
             if arena.opposed:
                 hopeless = self._limit - self._sign * arena.offset
@@ -136,11 +140,10 @@ class _Simplifier:
             if worst.finished:
                 result = result_of(arena, candidate, worst, self._precision, self._budget)
                 if _promise(result) <= self._limit:
-                    self.best = result
-                    return True
+                    self.best, self._known_use = result, None
+                    return
             if not is_new:
                 wanted = wanted[: len(wanted) // 2]
-        return False
 
     def _screened(
         self, wanted: list[Any], ways: Sequence[Apply], budget: Budget

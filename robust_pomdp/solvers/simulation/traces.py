@@ -15,6 +15,7 @@ from robust_pomdp.solvers.simulation.course import Track
 Named: TypeAlias = dict[str, Value]
 
 STAGES = 4  # the most moves that a closed-loop chain makes of one step
+_OWN = ("node", "observation", "action")  # its columns, to which the model's give way
 
 
 class Step(NamedTuple):
@@ -45,7 +46,8 @@ def direct(family: Family | None) -> Reader:
         for state, seen, node, choice, branch in moves[:-1].tolist():
             shown = family.observation_names.row(seen) if family and model.observations else None
             action = model.actions[model.choice_action[choice]]
-            steps.append(Step(model.states.row(state), shown, family and node, action, _paid(track, branch)))
+            node = node if family else None
+            steps.append(Step(model.states.row(state), shown, node, action, _paid(track, branch)))
         return steps, model.states.row(moves["state"][-1])
 
     return read
@@ -58,16 +60,14 @@ def staged(family: Family) -> Reader:
         model, columns = family.quotient, track.model.states.take(moves["state"]).columns
         names = {n: columns[f"model_{n}" if n in _OWN else n] for n in model.states.columns}
         states, steps = Valuations(len(moves), names), []
-        for at in np.flatnonzero(columns["action"][:-1] >= 0):
-            shown = model.observations and family.observation_names.row(columns["observation"][at - 1])
+        for at in np.flatnonzero(columns["action"][:-1] >= 0).tolist():
+            seen = columns["observation"][at - 1]
+            shown = family.observation_names.row(seen) if model.observations else None
             action, paid = model.actions[columns["action"][at]], _paid(track, moves["branch"][at])
             steps.append(Step(states.row(at), shown, int(columns["node"][at - 1]), action, paid))
         return steps, states.row(np.flatnonzero(columns["node"] >= 0)[-1])
 
     return read
-
-
-_OWN = ("node", "observation", "action")
 
 
 def trace(
