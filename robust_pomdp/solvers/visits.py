@@ -10,7 +10,7 @@ from robust_pomdp.model.arrays import Floats, Mask
 from robust_pomdp.solvers.budget import Budget
 
 _DIRECT = 2000  # states for which elimination is quick, whatever it fills in
-_STEPS = 20  # of the iterative solver between two looks at the budget
+_MISSING = 1e-4  # the part of all runs that may be unaccounted for
 
 
 class Visits(NamedTuple):
@@ -56,17 +56,30 @@ def corrections(
 
 
 def _solve(system: sparse.csc_array, start: Floats, budget: Budget) -> tuple[Floats, bool]:
-    """By elimination, or by BiCGStab on Gauss-Seidel sweeps outwards from the start."""
+    """By elimination, or by Gauss-Seidel sweeps outwards from the start and BiCGStab on them, in turns.
+
+    Plain sweeps are best where runs drift one way, and BiCGStab where they wander for long.
+    """
     try:
         if len(start) <= _DIRECT:
             x = linalg.splu(system).solve(start)
             return x, bool(x.min() > -1e-6 * x.max() and x.max() < 1e12)
-        sweep = linalg.splu(sparse.tril(system, format="csc"), "NATURAL", 0.0, 1, 1).solve
+        sweep = linalg.splu(sparse.tril(system, format="csc"), "NATURAL", 0.0, relax=1, panel_size=1).solve
     except RuntimeError:  # leaving is too unlikely for doubles to tell it from staying
         return start, False
-    x, guide = sweep(start), linalg.LinearOperator(system.shape, sweep, dtype=float)
-    while not (finished := bool(np.abs(start - system @ x).sum() < 1e-4)) and not budget.spent:
-        x = linalg.bicgstab(system, start, x, rtol=1e-10, maxiter=_STEPS, M=guide)[0]
-        if not np.isfinite(x).all():
-            return start, False
-    return x, finished
+
+    def missing(x: Floats) -> float:
+        return float(np.abs(start - system @ x).sum())
+
+    x, steps = sweep(start), 5
+    guide = linalg.LinearOperator(system.shape, sweep, dtype=float)
+    while missing(x) > _MISSING and not budget.spent:
+        with np.errstate(all="ignore"):
+            leap = linalg.bicgstab(system, start, x, rtol=1e-10, maxiter=steps, M=guide)[0]
+            x = leap if missing(leap) < missing(x) else x
+        for _ in range(4 * steps):
+            if budget.spent or np.abs(residual := start - system @ x).sum() <= _MISSING:
+                break
+            x += sweep(residual)
+        steps = min(2 * steps, 500)
+    return x, missing(x) <= _MISSING

@@ -41,7 +41,8 @@ function inspect(frame) {
   if (page.documentElement.scrollWidth > frame.clientWidth) faults.push("scrolls sideways");
   return {faults, text: page.body.innerText, images: all("img").length};
 }
-onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(inspect));
+const reports = () => [...document.querySelectorAll("iframe")].map(inspect);
+onload = () => document.body.textContent = JSON.stringify(reports());
 """
 
 

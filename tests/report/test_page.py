@@ -1,5 +1,6 @@
 import base64
 import re
+import subprocess
 import sys
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -170,3 +171,9 @@ def test_notebook_views_and_short_reprs(tmp_path):
         assert part in subject._repr_html_() and "<b id" not in subject._repr_html_()
         assert len(repr(subject)) < 160, type(subject)
     assert "price" in family._repr_html_()
+
+
+@pytest.mark.parametrize(("first", "kind"), [("learn", "Model"), ("load_policy", "Controller")])
+def test_the_notebook_view_needs_no_solve_first(first, kind):
+    code = f"import robust_pomdp as rp; rp.{first}; print(hasattr(rp.{kind}, '_repr_html_'))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
