@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from robust_pomdp.learning.learned import LearnedModel
 
 _COLUMNS = "Column headings"
+_LONG_LOG = 1 << 25  # bytes, from which the solver is loaded while the log is read
 
 
 def learn(
@@ -43,12 +44,17 @@ def learn(
     episode: Annotated[str | None, Option(rich_help_panel=_COLUMNS)] = None,
 ) -> None:
     """Learn an interval MDP from a log of transitions, with a statistical guarantee."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from robust_pomdp.formats.files import json_text
     from robust_pomdp.formats.load import save
     from robust_pomdp.learning import learn as learning
 
     options.check_output(output, (".umb",), log)
     reports.check(report, None, output, log)
+    helper = ThreadPoolExecutor(1)
+    if log.is_file() and log.stat().st_size > _LONG_LOG:
+        helper.submit(_load_solver)
     model = learning.learn(
         log,
         confidence=confidence,
@@ -69,6 +75,7 @@ def learn(
         direction="min" if minimize else "max",
     )
     save(model, output)
+    helper.shutdown()
     advice = model.advice()
     if as_json:
         facts = {"model": str(output), "states": model.counts.states.count, **model.notes}
@@ -82,6 +89,12 @@ def learn(
         from robust_pomdp.report.page import save_report
 
         save_report(advice, report, reports.title([log]))
+
+
+def _load_solver() -> None:
+    from robust_pomdp.solvers.interval.solve import warm_up
+
+    warm_up()
 
 
 def _summary(model: "LearnedModel", advice: "Advice", output: Path) -> str:

@@ -80,7 +80,13 @@ def train(
         (save_model, (".umb",)),
     ):
         options.check_output(path, suffixes, *inputs)
-    given = {"agent": agent, "discount": discount, "rate": rate, "epsilon": epsilon, "criterion": criterion}
+    given: dict[str, Any] = {
+        "agent": agent,
+        "discount": discount,
+        "rate": rate,
+        "epsilon": epsilon,
+        "criterion": criterion,
+    }
     given |= {"visits": visits, "reward_range": reward_range, "nodes": nodes}
     settings = AgentSettings.read(solver) if solver else AgentSettings()
     settings = settings.changed(**{name: value for name, value in given.items() if value is not None})

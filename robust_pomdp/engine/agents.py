@@ -5,11 +5,16 @@ A *situation* is an observation with a memory node, numbered `observation * node
 learn from batches only record a trail here, and set `waiting` when Python should read it.
 """
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from robust_pomdp.engine.jit import Array, bare_kernel
 from robust_pomdp.engine.rows import bare_inlined
 from robust_pomdp.engine.sampling import Dynamics, advance, begin, draw, uniform
+
+Record: TypeAlias = Any
+Records: TypeAlias = Any  # a structured array
 
 Q_LEARNING, INTERVAL_Q_LEARNING, SARSA, TD, EPISODES, COUNTS = range(6)  # rules
 GOES_ON, TERMINATED, TRUNCATED, NO_STEP, PAUSES = range(5)  # events; the last two are for `react` alone
@@ -41,7 +46,7 @@ RUN = np.dtype([("seed", "u8"), ("state", "i8"), ("seen", "i8"), ("earned", "f8"
 
 
 @bare_inlined
-def _select(table: Array, chances: Array, mind: Array, first: int, end: int) -> int:
+def _select(table: Records, chances: Array, mind: Record, first: int, end: int) -> int:
     """Draw from the running sums in `chances` if there are any; else ε-greedy, with ties broken at random."""
     mind.seed, chance = uniform(mind.seed)
     if len(chances):
@@ -62,7 +67,7 @@ def _select(table: Array, chances: Array, mind: Array, first: int, end: int) -> 
 
 
 @bare_inlined
-def _choose(start: Array, table: Array, chances: Array, mind: Array, observation: int) -> int:
+def _choose(start: Array, table: Records, chances: Array, mind: Record, observation: int) -> int:
     """The place of the action to play among the observation's actions."""
     situation = observation * mind.nodes + mind.node
     mind.first, mind.end = start[situation], start[situation + 1]
@@ -75,7 +80,7 @@ def _choose(start: Array, table: Array, chances: Array, mind: Array, observation
 
 
 @bare_inlined
-def _notice(table: Array, mind: Array) -> None:
+def _notice(table: Records, mind: Record) -> None:
     """The entry was tried as often as the plan asked. The plan is stale once its state has no unknown one."""
     played = table[mind.entry]
     if played.high == UNKNOWN:
@@ -89,10 +94,10 @@ def _notice(table: Array, mind: Array) -> None:
 @bare_inlined
 def _learn(
     start: Array,
-    table: Array,
+    table: Records,
     chances: Array,
-    trail: Array,
-    mind: Array,
+    trail: Records,
+    mind: Record,
     observation: int,
     reward: float,
     low: float,
@@ -147,9 +152,9 @@ def _learn(
 @bare_kernel
 def react(
     start: Array,
-    table: Array,
+    table: Records,
     chances: Array,
-    trail: Array,
+    trail: Records,
     minds: Array,
     observation: int,
     reward: float,
@@ -180,9 +185,9 @@ def interact(
     horizon: int,
     runs: Array,
     start: Array,
-    table: Array,
+    table: Records,
     chances: Array,
-    trail: Array,
+    trail: Records,
     minds: Array,
     steps: int,
     returns: Array,

@@ -4,12 +4,14 @@ The caller supplies the uniform numbers, so a compiled loop (with `uniform`) and
 its own generator) take the same step from the same numbers.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from robust_pomdp.engine.jit import Array, bare_kernel, kernel
 from robust_pomdp.engine.rows import bare_inlined
+
+Index: TypeAlias = Any  # widened to int64, which Python callers get as int
 
 
 class Dynamics(NamedTuple):
@@ -50,7 +52,7 @@ def draw(cumulative: Array, first: int, end: int, chance: float) -> int:
 
 
 @bare_kernel
-def begin(dynamics: Dynamics, chance: float) -> tuple[int, int]:
+def begin(dynamics: Dynamics, chance: float) -> tuple[Index, Index]:
     """An initial state and its observation."""
     state = dynamics.initial_states[
         draw(dynamics.initial_cumulative, 0, len(dynamics.initial_states), chance)
@@ -59,7 +61,7 @@ def begin(dynamics: Dynamics, chance: float) -> tuple[int, int]:
 
 
 @bare_inlined
-def advance(dynamics: Dynamics, choice: int, chance: float, sensor_chance: float) -> tuple[int, int, int]:
+def advance(dynamics: Dynamics, choice: int, chance: float, sensor_chance: float) -> tuple[int, Index, Index]:
     """The branch that a choice takes, its successor, and what the agent sees there."""
     branch = draw(
         dynamics.cumulative, dynamics.branch_start[choice], dynamics.branch_start[choice + 1], chance
@@ -74,7 +76,7 @@ def advance(dynamics: Dynamics, choice: int, chance: float, sensor_chance: float
 
 
 @bare_kernel
-def step(dynamics: Dynamics, choice: int, chance: float, sensor_chance: float) -> tuple[int, int, int]:
+def step(dynamics: Dynamics, choice: int, chance: float, sensor_chance: float) -> tuple[int, Index, Index]:
     """`advance`, for Python callers."""
     return advance(dynamics, choice, chance, sensor_chance)
 

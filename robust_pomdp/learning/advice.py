@@ -73,7 +73,7 @@ def _visits(
     model: Model, source: Ints, successor: Ints, flow: Floats, discount: float, budget: Budget
 ) -> Floats:
     """Each state's discounted visits, to a thousandth of their sum."""
-    arriving = np.bincount(model.initial_states, model.initial_probabilities, model.state_count)
+    arriving: np.ndarray = np.bincount(model.initial_states, model.initial_probabilities, model.state_count)
     total = arriving.copy()
     for _ in range(math.ceil(math.log(1e-3) / math.log(discount))):
         if budget.spent:

@@ -43,7 +43,7 @@ class Agent:
         mind["high_weight"] = 1
 
     @property
-    def arrays(self) -> tuple[np.ndarray, ...]:
+    def arrays(self) -> tuple[Ints, np.ndarray, Floats, np.ndarray, np.ndarray]:
         return self.start, self.table, self.chances, self.trail, self.minds
 
     @property

@@ -66,9 +66,13 @@ def most_likely(counts: Counts, assumptions: Assumptions) -> Estimate:
     )
 
 
-def confident(counts: Counts, assumptions: Assumptions, estimator: Estimator, level: float) -> Estimate:
-    """Sets that all hold the truth at once with probability `level`, however the data was gathered."""
-    tried = max(np.count_nonzero(counts.visits), 1)
+def confident(
+    counts: Counts, assumptions: Assumptions, estimator: Estimator, level: float, tried: int
+) -> Estimate:
+    """Sets that all hold the truth at once with probability `level`, however the data was gathered.
+
+    `tried` is the number of pairs that have data, here or left out of the counts.
+    """
     risk = (1 - level) * float(confidence.share(tried)) / 4  # per pair: two parts each to rows and rewards
     binomial = confidence.hoeffding if estimator == "hoeffding" else confidence.clopper_pearson
     mean = assumptions.scaled(counts.reward_mean)
@@ -123,7 +127,12 @@ def assemble(counts: Counts, estimate: Estimate, assumptions: Assumptions) -> Mo
         np.insert(estimate.reward.lower, place, np.where(ended[idle], 0, low)),
         np.insert(estimate.reward.upper, place, np.where(ended[idle], 0, high)),
     )
-    initial = np.flatnonzero(counts.initial)
+    initial, labels = np.flatnonzero(counts.initial), {UNSEEN_LABEL: np.arange(unseen + 1) == unseen}
+    # A label would hide a state of the same name from properties.
+    if not any(
+        column.dtype == object and (column == "ended").any() for column in counts.states.columns.values()
+    ):
+        labels["ended"] = ended
     return validated(
         Model(
             choice_start=starts(np.maximum(np.bincount(counts.state, minlength=unseen + 1), 1)),
@@ -135,7 +144,7 @@ def assemble(counts: Counts, estimate: Estimate, assumptions: Assumptions) -> Mo
             states=with_state(counts.states, UNSEEN_NAME),
             initial_states=initial,
             initial_probabilities=counts.initial[initial],
-            labels={UNSEEN_LABEL: np.arange(unseen + 1) == unseen, "ended": ended},
+            labels=labels,
             rewards={REWARD: Rewards(choice=reward)},
             row_sets=None if estimate.radius is None else Balls("l1", np.insert(estimate.radius, place, 0)),
         )

@@ -77,7 +77,9 @@ def learn(
 
         estimate = linearly_updated(counts, assumptions, found.branches(), rewards, memory)
     else:
-        estimate = estimators.confident(counts, assumptions, estimator, confidence)
+        estimate = estimators.confident(
+            counts, assumptions, estimator, confidence, int(np.count_nonzero(counts.visits))
+        )
     return LearnedModel.of(
         counts,
         estimate,

@@ -105,7 +105,8 @@ class Planner(Agent):
         return Assumptions(lowest, highest)
 
     def intervals(self, counts: Counts, assumed: Assumptions) -> Estimate:
-        return confident(counts, assumed, "clopper-pearson", self.settings.confidence)
+        tried = int(np.count_nonzero(self.experience.visits))
+        return confident(counts, assumed, "clopper-pearson", self.settings.confidence, tried)
 
     def for_exploring(self, counts: Counts, assumed: Assumptions) -> Estimate:
         return most_likely(counts, assumed)

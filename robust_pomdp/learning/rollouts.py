@@ -75,7 +75,7 @@ class Follower(Agent):
             raise InputError(f"the policy has no usable rule for {where}, which it reached")
         return self.controller(self.probability)
 
-    def per_situation(self, values: Floats) -> Floats:
+    def per_situation(self, values: np.ndarray) -> Floats:
         return np.add.reduceat(values, self.start[:-1])
 
 
@@ -152,7 +152,7 @@ class Reinforce(EpisodicFollower):
         self.mind["batch"] = settings.batch
 
     def time_weights(self, count: int) -> Floats:
-        return float(self.discount) ** np.arange(count)
+        return np.power(self.discount, np.arange(count), dtype=float)
 
     def use(self, finished: np.ndarray) -> None:
         learned = self.sums, self.logits, self.critics, self.probability, self.chances

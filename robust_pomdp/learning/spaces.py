@@ -27,7 +27,7 @@ class _Grid:
 
         self.fields: list[tuple[str, int, int]] = []  # name, first value, size
         if isinstance(space, spaces.Tuple | spaces.Dict):
-            keys = list(space.keys()) if isinstance(space, spaces.Dict) else range(len(space))
+            keys: Any = list(space.keys()) if isinstance(space, spaces.Dict) else range(len(space))
             parts = [
                 (key, _Grid(space[key], key if isinstance(key, str) else f"{name}_{key}")) for key in keys
             ]

@@ -35,7 +35,7 @@ def tally(cells: Cells, columns: Columns, rewards: Floats, support: Cells | None
         _transitions(table, columns, done[at:][: len(table)])
         for table, at in zip(tables, (0, rows), strict=False)
     ]
-    both = Cells(cells.path, pl.concat(frame.cast(dict(frames[0].schema)) for frame in frames), cells.line)
+    both = Cells(cells.path, pl.concat(frame.cast(frames[0].schema) for frame in frames), cells.line)
     states, state, successor = _states(both, columns)
     states, successor, terminal = _set_endings_apart(states, state, successor, done)
     actions, (action,) = both.codes(columns.action)
@@ -84,7 +84,7 @@ def _transitions(cells: Cells, columns: Columns, done: Mask) -> pl.DataFrame:
 
 def _combined(major: Ints, minor: Ints, count: int) -> Ints:
     """`major * count + minor`, in as little memory as holds it."""
-    keys = major.astype(np.int32 if (int(major.max()) + 1) * count < 2**31 else np.int64)
+    keys: np.ndarray = major.astype(np.int32 if (int(major.max()) + 1) * count < 2**31 else np.int64)
     keys *= count
     keys += minor
     return keys
@@ -105,7 +105,7 @@ def _ranks(keys: Ints) -> tuple[Ints, Ints]:
 
 def _states(cells: Cells, columns: Columns) -> tuple[Valuations, Ints, Ints]:
     named: dict[str, np.ndarray] = {}
-    code = np.zeros(0, np.int32)
+    code: Ints = np.zeros(0, np.int32)
     for now, then in zip(columns.state, columns.next_state, strict=True):
         names, parts = cells.codes(now, then)
         values, part = _typed(names), np.concatenate(parts)

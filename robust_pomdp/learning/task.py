@@ -94,7 +94,7 @@ def make_task(
 
     def earnings(of: Model) -> Intervals:
         if objective.kind in ("reach", "next", "stay"):
-            prize = -1.0 * unsafe if objective.kind == "stay" else 1.0 * target
+            prize: np.ndarray = -1.0 * unsafe if objective.kind == "stay" else 1.0 * target
             return Intervals.point(prize[np.where(over[source], source, successor)])
         rewards = of.rewards[objective.reward or ""]
         low, high = np.zeros((2, model.branch_count))

@@ -118,7 +118,7 @@ def train(
         status,
         learner.steps,
         budget.elapsed,
-        values and (float(values.lower @ began), float(values.upper @ began)),
+        None if values is None else (float(values.lower @ began), float(values.upper @ began)),
         learner.policy(),
         np.concatenate(returns),
         in_own_terms(learner.q()),

@@ -30,7 +30,13 @@ class ModelWorld:
     def play(self, agent: Agent, steps: int, episodes: int) -> Floats:
         """Go on until the agent waits or a count is reached. Gives the finished episodes' returns."""
         task, returns = self.task, self._returns[:episodes]
-        rules = (task.dynamics, task.choice_of, task.outcomes, float(task.discount), task.horizon)
+        rules = (
+            task.dynamics,
+            task.choice_of,
+            task.outcomes,
+            float(task.discount),
+            task.horizon,
+        )
         return returns[: kernels.interact(*rules, self._runs, *agent.arrays, steps, returns)].copy()
 
     def beginnings(self) -> Floats:
@@ -49,7 +55,8 @@ class GymWorld:
 
     def __init__(self, env: Any, seed: int, horizon: int | None) -> None:
         self.menu, self._number, self._commands = discrete_menu(env)
-        self._env, self._seed = env, seed
+        self._env = env
+        self._seed: int | None = seed  # for the first reset alone
         has_limit = env.spec is not None and env.spec.max_episode_steps
         self._horizon = horizon or (math.inf if has_limit else HORIZON)
         self._observation: int | None = None  # None between episodes

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
 
@@ -19,10 +20,27 @@ def settle_unseen(objective: Objective, model: Model) -> Objective:
     unseen = model.labels.get(UNSEEN_LABEL)
     if unseen is None:
         return objective
+    if objective.kind == "reward" and objective.nature == "min":
+        _refuse_endless_loss(objective, model, int(unseen.argmax()))
     # Reaching the target raises a probability, but stops a reward from growing.
     holds = (objective.nature == "max") != (objective.kind == "reward")
 
     def settled(condition: Cases | None) -> Cases | None:
-        return None if condition is None else Cases.fixed(np.where(unseen, holds, condition.mask))
+        return (
+            None
+            if condition is None
+            else replace(condition, root=np.where(unseen, holds, condition.root).astype(np.int32))
+        )
 
     return replace(objective, target=settled(objective.target), safe=settled(objective.safe))
+
+
+def _refuse_endless_loss(objective: Objective, model: Model, unseen: int) -> None:
+    """Stopping at once is the least that unseen states can earn only if no reward is negative."""
+    rewards = model.rewards[objective.reward or ""].choice
+    can_lose = rewards is not None and rewards.lower[model.choice_start[unseen]] < 0
+    if can_lose and np.count_nonzero(model.successor == unseen) > 1:
+        raise InputError(
+            "rewards can be negative and an unseen outcome could delay the target for any time, so the "
+            "reward until it has no lower bound; use a discount, a step bound or a declared support"
+        )

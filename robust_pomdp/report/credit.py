@@ -49,7 +49,7 @@ def study_figure(entries: Sequence[Entry]) -> "Figure":
         axes.set_title(measure)
     for entry, colour in zip(entries, colours, strict=True):
         if entry.returns is not None:
-            episodes, means = binned(entry.returns, 10)
-            curves.plot(episodes, means.mean(axis=0), color=colour)
+            episodes, returns = binned(entry.returns, 10)
+            curves.plot(episodes, returns.mean(axis=0), color=colour)
     curves.set(title="return while learning", xlabel="episodes")
     return figure

@@ -131,3 +131,25 @@ def test_advice_names_the_starved_pair_and_following_it_pays():
     assert sum(need.gain for need in advice.needs) == pytest.approx(20 - advice.guarantee.value, rel=2e-3)
     assert model(5000, 550).advice().guarantee.value > model(5500, 50).advice().guarantee.value + 5
     assert rp.learn(log_of((500, "a", "go", 1, "b"))).advice().needs[0][:3] == ({"state": "b"}, None, 0)
+
+
+def test_a_reward_until_a_target_is_bounded_only_where_it_can_be():
+    def model(reward, **options):
+        return rp.learn(log_of((1000, "a", "go", reward, "goal", True)), **options)
+
+    assert 0.9 < rp.solve(model(1), 'Rmax=? [ F "goal" ]').value < 1
+    assert rp.solve(model(1), 'Rmin=? [ F "goal" ]').value == np.inf
+    assert rp.solve(model(-1, support="observed"), 'Rmax=? [ F "goal" ]').value == pytest.approx(-1)
+    with pytest.raises(rp.InputError, match="no lower bound"):
+        rp.solve(model(-1), 'Rmax=? [ F "goal" ]')
+
+
+def test_a_state_called_ended_is_not_every_ending():
+    def model(name):
+        return rp.learn(
+            log_of((1, "a", "go", 0, name, True), (3, "a", "go", 0, "lost", True)), estimator="mle"
+        )
+
+    assert [
+        rp.solve(model(name), 'Pmax=? [ F "ended" ]').value for name in ("ended", "won")
+    ] == pytest.approx([0.25, 1])
