@@ -14,15 +14,18 @@ from robust_pomdp.api import Property
 from robust_pomdp.formats.files import write_text
 from robust_pomdp.formats.load import FileName, save
 from robust_pomdp.formats.policies import Policy
+from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Model
+from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.answer import ControllerResult, evaluate_controller
 from robust_pomdp.solvers.controller.chain import closed_chain
 from robust_pomdp.solvers.controller.closed_loop import fault
+from robust_pomdp.solvers.result import Result
 from robust_pomdp.solvers.simulation.setting import On, has_uncertain_rows, setting_of, with_worst_rows
 from robust_pomdp.solvers.state_chain import state_chain
 from robust_pomdp.solvers.warm_up import warm_up
@@ -55,7 +58,6 @@ def simulate(
     `on` is "worst", "random", "centre" (of the intervals), or a value for each hole. In the worst and in a
     named member, nature picks its worst rows. The first `trace_steps` steps of `traces` runs are kept.
     """
-    from robust_pomdp.formats.properties import read_objectives
     from robust_pomdp.solvers.simulation.course import chain_track, controller_track
     from robust_pomdp.solvers.simulation.runs import Sampling, play
     from robust_pomdp.solvers.simulation.traces import direct, staged
@@ -63,7 +65,7 @@ def simulate(
     objective, policy = api._objective(model, property), api._policy(policy, model)
     sampling = Sampling(runs, seed, max_steps, confidence, traces, trace_steps)
     setting = setting_of(model, on, seed)
-    certified = api.evaluate(model, policy, objective) if setting.member is None else None
+    certified = _worst(model, policy, objective) if setting.member is None else None
     model, about = setting.model, {"rows": setting.rows, "certified": certified}
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         chain, goal = state_chain(model, policy, objective)
@@ -138,7 +140,7 @@ def closed_loop(
         policy = StatePolicy(model.states, model.actions, model.choice_action)
     family, controller = api._family(model, False), api._controller(policy)
     if member is None:
-        result = api.evaluate(family, controller, objective) if family.size > 1 else None
+        result = _worst(family, controller, objective) if family.size > 1 else None
         member = result.member if isinstance(result, ControllerResult) else np.zeros(len(family.holes), int)
     chain = closed_chain(family, controller, objective, member)
     chain = portable(
@@ -161,6 +163,13 @@ def export(subject: Policy | Model | FileName, path: FileName) -> None:
     if not isinstance(subject, Controller | StatePolicy | str | Path):
         raise InputError(f"cannot export a {type(subject).__name__}; give a policy, such as `result.policy`")
     _export_policy(api._policy(subject), path)
+
+
+def _worst(model: Model | Family, policy: Policy, objective: Objective) -> Result:
+    result = api.evaluate(model, policy, objective)
+    if result.status == "interrupted":  # the member found so far must not pass for the worst
+        raise KeyboardInterrupt
+    return result
 
 
 def _export_policy(policy: Policy, path: Path) -> None:

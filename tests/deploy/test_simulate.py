@@ -126,3 +126,8 @@ def test_nature_s_rows_attain_the_value_where_waiting_ties(property, value, obse
     )
     found = rp.simulate(model, lambda _: "go", property, confidence=0.999)
     assert found.truncated == 0 and found.lower <= value <= found.upper < value + 0.03
+
+
+def test_a_cut_discounted_run_on_nature_s_rows_has_a_finite_rest():
+    found = rp.simulate(walk(width=0.1, observed=True), stepping, DISCOUNTED, max_steps=2)
+    assert found.truncated and found.lower < found.certified.value < found.upper < 40

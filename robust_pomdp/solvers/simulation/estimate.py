@@ -9,6 +9,7 @@ from scipy import special
 from robust_pomdp.engine.jit import Array
 from robust_pomdp.engine.rollouts import CUT, HOPELESS, TARGET
 from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.objective import Objective
 from robust_pomdp.solvers.simulation.course import Track
 
 
@@ -19,15 +20,16 @@ class Estimate(NamedTuple):
     method: str
 
 
-def outcomes(track: Track, runs: Array) -> tuple[Floats, Floats, Floats]:
+def outcomes(track: Track, objective: Objective, runs: Array) -> tuple[Floats, Floats, Floats]:
     """Each run's outcome so far, and the least and the most that playing on could make of it."""
-    objective, ending, cut = track.objective, runs["ending"], runs["ending"] == CUT
+    ending, cut = runs["ending"], runs["ending"] == CUT
     if objective.reward is None:
         won = ending == (HOPELESS if objective.kind == "stay" else TARGET)
         return 1.0 * (won | cut & (objective.kind == "stay")), 1.0 * won, 1.0 * (won | cut)
     least, most = track.course.earned.min(), track.course.earned.max()
     if objective.kind == "discounted":
-        total, rest = runs["total"], objective.discount ** runs["steps"] / (1 - objective.discount)
+        # In a closed-loop chain the discount is a chance to stop, which leaves the rest its full weight.
+        total, rest = runs["total"], cut * track.course.discount ** runs["steps"] / (1 - objective.discount)
         return total, total + rest * least, total + rest * most
     total = np.where(ending == HOPELESS, np.inf, runs["total"])
     return total, np.where(cut & (least < 0), -np.inf, total), np.where(cut, np.inf, total)

@@ -20,7 +20,8 @@ from robust_pomdp.solvers.simulation.course import Track
 from robust_pomdp.solvers.simulation.estimate import estimate, outcomes
 from robust_pomdp.solvers.simulation.traces import STAGES, Reader, Trace, ending_names, trace
 
-_BATCH_STEPS = 5_000_000  # at most, between two chances for Ctrl-C
+_BATCH_STEPS = 5_000_000  # between two chances for Ctrl-C
+_BATCHES = 20_000
 _NEGLIGIBLE = 1e-9  # a discount weight at which a run is as good as over
 
 
@@ -99,7 +100,7 @@ def play(
     course, runs = track.course._replace(steps=steps), np.zeros(sampling.runs, RUN)
     runs["seed"] = np.random.default_rng(sampling.seed).integers(2**64, size=len(runs), dtype=np.uint64)
     trails = np.zeros((min(sampling.traces, len(runs)), STAGES * sampling.trace_steps + 1), MOVE)
-    size = max(_BATCH_STEPS // steps, 1)
+    size = max(_BATCH_STEPS // steps, len(runs) // _BATCHES + 1)
 
     def batch(first: int) -> None:
         roll(track.dynamics, track.rules, course, runs[first : first + size], trails[first : first + size])
@@ -108,7 +109,7 @@ def play(
         list(pool.map(batch, range(0, len(runs), size)))
     if fault and len(lacking := runs["moves"][runs["ending"] == NO_RULE]):
         raise InputError(fault(*divmod(int(lacking[0]), track.rules.nodes)))
-    so_far, least, most = outcomes(track, runs)
+    so_far, least, most = outcomes(track, objective, runs)
     endings = ending_names(objective.kind, objective.steps is not None or objective.kind == "next")
     if steps == enough:
         endings[CUT] = "discounted to nothing"
