@@ -14,9 +14,6 @@ from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 from robust_pomdp.solvers.interval import linear
 from robust_pomdp.solvers.interval.iteration import Iteration
 
-import os
-
-DEBUG = os.environ.get("IDEBUG")
 _PASSES = 200
 _CYCLING = 30  # passes after which values may only rise
 _CRAWL = 6  # passes after which changes are carried along whole paths
@@ -29,7 +26,7 @@ class Plateaus:
         self._iteration = iteration
         self.group, self.leaders = np.arange(len(iteration.gain)), np.arange(len(iteration.gain))
         self._position = iteration.position.copy()
-        self._reach = 8.0  # in bonuses; grows whenever it was not enough
+        self._reach = 16.0  # in bonuses; grows whenever it was not enough
 
     def chain(self, gaining: Ints) -> tuple[Chain, bool, Floats | float]:
         """The chain in which whoever gains most leads, whether it ends, and the chances of a bonus."""
@@ -65,7 +62,7 @@ class Plateaus:
         kept, renumbered = np.unique(root, return_inverse=True)
         self.group, self.leaders = renumbered[self.group], self.leaders[kept]
         self._position[states] = self.group
-        self._reach *= 1.25
+        self._reach *= 3
         return True
 
 
@@ -87,16 +84,6 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
         plateaus = plateaus or Plateaus(it)
         chain, ends, chance = plateaus.chain(gaining)
         leaders = plateaus.leaders
-        if DEBUG:
-            print(
-                "  cover",
-                changes,
-                len(gaining),
-                (it.gain / bonus).max(),
-                len(leaders),
-                plateaus._reach,
-                it.x[0, 0],
-            )
         wanted, limit = chance * bonus[leaders] + it.noise[leaders], allowance[leaders]
         resting = (np.diff(chain.start) == 0) & (chain.leak == 0)
         chain.leak[resting] = 1
@@ -109,9 +96,9 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
         fading = wanted / limit / 8 * ~resting  # keeps the rise finite where the play all but never ends
         chain.leak[:] += fading
         excess, tolerance = (it.gain[leaders] + wanted) * ~resting, np.where(resting, limit, wanted / 3)
-        if turn >= _CYCLING:
+        if turn >= _CYCLING or (turn < _CRAWL and len(gaining) <= len(leaders) // 500):  # only raise
             excess *= excess > wanted / 2
-        familiar = turn > 0 and changes <= len(leaders) // 500 and not it.linear.is_exact
+        familiar = turn > 0 and it.is_familiar(changes)
         rise = it.linear.solve(chain, excess, tolerance, familiar)
         if turn >= _CYCLING or (rise > limit).any():
             faded = it.linear.solve(chain, fading, tolerance / limit / 8, True)

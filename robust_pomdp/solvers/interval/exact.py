@@ -20,8 +20,8 @@ from robust_pomdp.policies.state_policy import Switches
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval.answer import Plan, Solution
 from robust_pomdp.solvers.interval.bounded import last_values
-from robust_pomdp.solvers.interval.problem import LOST, Problem
 from robust_pomdp.solvers.interval.iteration import Certificate
+from robust_pomdp.solvers.interval.problem import LOST, Problem
 
 Vector: TypeAlias = list[Fraction]
 _ZERO, _ONE = Fraction(0), Fraction(1)

@@ -56,6 +56,10 @@ class Iteration:
     def values(self) -> Floats:
         return self.x.ravel().take(self._high)
 
+    def is_familiar(self, changes: int) -> bool:
+        """Whether so few choices changed that the last elimination is still a good preconditioner."""
+        return changes <= min(len(self.gain) // 500, 100) and not self.linear.is_exact
+
     def certificate(self) -> Certificate:
         return Certificate(self.x.copy(), self.choice.copy())
 

@@ -13,9 +13,6 @@ _FIRST_DROP = 1 / 256
 _MOST_ENTRIES = 200_000_000
 _SWEEPS = 60  # after which a finer elimination is the better buy
 _ENTRY_COST = 12  # of making an entry of the factors, in operations like those of a sweep
-import os
-
-DEBUG = os.environ.get("IDEBUG")
 
 
 def components(start: Ints, column: Ints) -> tuple[Ints, Ints]:
@@ -78,8 +75,6 @@ class LinearSolver:
                 solved, sweeps = elimination.refine(
                     chain, self._factors, b, tolerance, b / tolerance, x, allowed
                 )
-                if DEBUG:
-                    print(" lin reuse", solved, sweeps)
                 if solved:
                     return x
         while not self._budget.spent and self._eliminate(chain):
@@ -91,8 +86,6 @@ class LinearSolver:
             solved, self._sweeps = elimination.refine(
                 chain, self._factors, b, tolerance, b / tolerance, x, allowed
             )
-            if DEBUG:
-                print(" lin", 1 / self._drop, solved, self._sweeps, self._price)
             if not solved:
                 self._coarsest = self._drop = self._drop / 8 if self._drop > 1e-7 else 0.0
                 continue

@@ -9,11 +9,12 @@ from robust_pomdp.model.arrays import Floats
 from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.policies.state_policy import Switches
 from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.interval.above import cover
 from robust_pomdp.solvers.interval.answer import Plan, Solution
+from robust_pomdp.solvers.interval.below import Settling
 from robust_pomdp.solvers.interval.iteration import Certificate, Iteration, paired
 from robust_pomdp.solvers.interval.problem import LOST, Problem
-from robust_pomdp.solvers.interval.above import cover
-from robust_pomdp.solvers.interval.below import Settling
+from robust_pomdp.solvers.interval.tolls import Tolls
 
 _FINEST = 1e-19
 
@@ -63,16 +64,17 @@ class Rounds:
 
     def _rounds(self, it: Iteration, precision: float, start: Floats | None) -> Iterator[Solution]:
         budget, start = self._budget, None if start is None else start[self.problem.open]
-        settling = Settling(it, self._model, self._all_states, start)
+        tolls = Tolls(it, self._model, self._all_states)
+        settling = Settling(it, tolls, start)
         # In a small model more digits cost nothing.
         width = max(precision * (1 if it.is_large else 1e-3), min(precision, 1e-13))
         deadline = budget.remaining / 2 if budget.seconds < math.inf else 0.0
         while width >= _FINEST and settling.settle(width, deadline):
             hurried = budget.remaining < deadline
             self._keep(-1, below := it.certificate())
-            it.shift(5 * settling.effect)
-            allowance = np.maximum(4 * settling.effect, width / 4 * settling.scale(it.values))
-            if cover(it, settling.toll, allowance):
+            it.shift(5 * tolls.effect)
+            allowance = np.maximum(4 * tolls.effect, width / 4 * tolls.scale(it.values))
+            if cover(it, tolls.final, allowance):
                 self._keep(1, it.certificate())
             self._passes = it.passes
             yield self.solution
