@@ -143,6 +143,15 @@ def test_threads_do_not_change_the_outcome(shared):
     assert len({(run.lower, run.upper, run.boxes, tuple(run.member)) for run in runs}) == 1
 
 
+def test_boxes_that_share_a_graph_give_the_same_value(monkeypatch):
+    monkeypatch.setattr("robust_pomdp.solvers.controller.boxes._LARGE", 0)
+    for seed in range(10):
+        tables = Tables(seed, rewards=(1, 2))
+        rules = tables.rules(2)
+        result = rp.evaluate(tables.sketch(), controller_of(rules, 2), 'R{"r"}min=? [ Cdiscount=0.875 ]')
+        assert_proves(result, max(tables.value(m, rules, "discounted", "max", 0.875) for m in tables.members))
+
+
 def test_an_action_that_is_not_offered_is_named():
     family = blind("", 1, "[go] s=0 -> (s'=1);")
     with pytest.raises(rp.InputError, match='plays "fly", but the model offers "go"'):

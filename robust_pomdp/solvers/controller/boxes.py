@@ -15,12 +15,13 @@ from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.flow_model import solve_flow
 
-_COARSE = 1e-3  # relative accuracy of a first bound
+_COARSE = 1e-3  # the finest relative accuracy of a first bound
 _GAP_SHARE = 0.1  # of the distance to the threshold, which a bound may give away
 _ATTEMPTS = 8
 _SWEEPS = 1500  # for one proof, before the general solver takes over
 _CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
+_LARGE = 500_000  # edges, from which open boxes share graphs to save memory
 _NEVER = -1e200  # stands for minus infinity
 
 
@@ -34,7 +35,7 @@ class Box:
     upper: float
     steps: float = 100.0  # expected number of back edges taken
     always_ends: bool = False  # whatever the switches; true of a box's parts too
-    visits: Floats | None = None  # as `settle` counts them
+    visits: np.ndarray | None = None  # as `settle` counts them
 
 
 class Relaxation:
@@ -47,7 +48,10 @@ class Relaxation:
         self.holes = np.bincount(self.flow.tag[self.flow.kind == SWITCH]).nonzero()[0]
         self.work = 10 * len(self.flow.target) + 50_000
         self._values = box.values.take(origin)
-        self._visits = np.zeros((len(origin), 2)) if box.visits is None else box.visits.take(origin, 0)
+        self._box, self._origin = box, origin
+        self._visits = (
+            np.zeros((len(origin), 2), np.float32) if box.visits is None else box.visits.take(origin, 0)
+        )
         self._cut = cut_cycles(self.flow)
         self._is_cyclic = len(self._cut[1]) > 0
         self._steps = box.steps
@@ -59,7 +63,8 @@ class Relaxation:
         self._is_simple = self._read_graph()
 
     def part(self, allowed: Mask) -> Box:
-        return Box(allowed, self.flow, self._guess, self.upper, self._steps, self._always_ends, self._visits)
+        flow, values, visits = self._heritage
+        return Box(allowed, flow, values, self.upper, self._steps, self._always_ends, visits)
 
     def tighten(self, enough: float) -> None:
         """Lower `upper` to `enough`, or far enough to tell that it cannot get there."""
@@ -102,8 +107,14 @@ class Relaxation:
         return option_losses(self.flow, self._values, visits, self.allowed, self._arena.option_start)
 
     @cached_property
-    def _guess(self) -> Floats:
-        return np.where(np.abs(self._values) < -_NEVER / 2, self._values, 0.0)
+    def _heritage(self) -> tuple[Flow, Floats, np.ndarray]:
+        """What parts start from. A large graph is kept only if it is much smaller than the one before."""
+        box, guess = self._box, np.where(np.abs(self._values) < -_NEVER / 2, self._values, 0.0)
+        if box.visits is None or len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):
+            return self.flow, guess, self._visits
+        values, visits = box.values.copy(), box.visits.copy()
+        values[self._origin], visits[self._origin] = guess, self._visits
+        return box.flow, values, visits
 
     def _read_graph(self) -> bool:
         """Fix the gains that the graph decides. Returns whether the rest ends whatever nature does."""
@@ -142,22 +153,22 @@ class Relaxation:
 
     def _accuracy(self, enough: float) -> float:
         """How far above the relaxation's gain the next bound may lie."""
-        arena, is_first = self._arena, self._excess == math.inf
-        estimate = self._values[-1] if is_first else self.upper - self._excess
-        size = abs(arena.value(estimate if is_first else self.upper)) or arena.largest_reward
-        finest = tolerance(arena, estimate if is_first else self.upper, self._precision) / 8
-        if (
-            not len(self.holes)
-            and (enough == -math.inf or not is_first)
-            and estimate + self._excess / 2 > enough
-        ):
-            return finest if self._knows_steps and finest else _COARSE * size
-        distance = abs(estimate - enough) if enough > -math.inf else 0.0
+        arena, excess = self._arena, self._excess
+        is_first = excess == math.inf
+        near = self._values[-1] if is_first else self.upper
+        estimate = near if is_first else near - excess
+        size = abs(arena.value(near)) or arena.largest_reward
+        finest = tolerance(arena, near, self._precision) / 8
+        distance = min(abs(estimate - enough), size)
+        if not len(self.holes) and (enough == -math.inf if is_first else estimate + excess / 2 > enough):
+            return (
+                finest if self._knows_steps and finest else _COARSE * size
+            )  # likely the worst member so far
         if is_first:
-            return max(_GAP_SHARE * min(distance, size), _COARSE * size / 10)
-        if estimate - enough > self._excess / 2:
-            return max(distance / 4, self._excess / 100, finest)
-        return max(min(max(distance / 2, self._excess / 100), self._excess / 4), finest)
+            return max(_GAP_SHARE * distance, _COARSE * size) if self._knows_steps else _GAP_SHARE * size
+        if estimate - enough > excess / 2:  # out of reach, so it only has to guide the split
+            return max(distance / 4, excess / 100, finest)
+        return max(min(max(distance / 2, excess / 100), excess / 4), finest)
 
     def _settle(
         self, flow: Flow, terms: Terms, values: Floats, slack: float, enough: float, hopeless: float

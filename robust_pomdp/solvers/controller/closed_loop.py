@@ -40,9 +40,7 @@ def rules_for(family: Family, controller: Controller) -> Rules:
     rule = observation * controller.nodes + controller.node
     illegal = rule[offered[position] != observation * width + action]
     kept = np.flatnonzero(~np.isin(rule, illegal))
-    kept = kept[
-        np.lexsort((-controller.probability[kept], rule[kept]))
-    ]  # likely moves first make better sweeps
+    kept = kept[np.argsort(rule[kept], kind="stable")]
     return Rules(
         controller.nodes,
         controller.initial_node,

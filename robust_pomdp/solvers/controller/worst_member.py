@@ -104,6 +104,7 @@ def _explore(
         else:
             upper = max(upper, relaxation.upper)
         boxes, done = boxes + 1, done + relaxation.work
+        del relaxation  # frees its graph before the next is built
     return WorstCase(lower, upper, member, boxes=boxes, work=done), stack
 
 
