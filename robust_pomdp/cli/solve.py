@@ -58,7 +58,7 @@ def solve(
         iterations=iterations,
         solver=solver,
         start_from=start_from,
-        on_improvement=output and partial(save_policy, path=output),  # so that a killed run loses little
+        on_improvement=partial(save_policy, path=output) if output else None,  # a killed run loses little
         exact=exact,
     )
     _answer_each(answer, paths, property, constants, widths, as_json, output, report, drawing)
