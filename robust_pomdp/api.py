@@ -20,7 +20,7 @@ from robust_pomdp.policies.tabulation import tabulate
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.result import Progress, Result
-from robust_pomdp.solvers.warm_up import warm_up
+from robust_pomdp.solvers.warm_up import parts_for, warm_up
 
 if TYPE_CHECKING:
     from robust_pomdp.solvers.controller.answer import ControllerResult
@@ -85,7 +85,7 @@ def solve(
             raise InputError(
                 "the state is visible, so the optimum is computed and needs no policy to start from"
             )
-        warm_up(model, objective, "visible")
+        warm_up(parts_for(model, objective, "visible"))
         with (budget := Budget(time_limit or math.inf)).catching_interrupts():
             return solve_visible(
                 model, objective, precision=precision, budget=budget, exact=exact, on_progress=on_progress
@@ -96,7 +96,7 @@ def solve(
     start = None if start_from is None else _controller(_policy(start_from))
     if start and settings.nodes and start.nodes > settings.nodes:
         raise InputError(f"the controller to start from has {start.nodes} nodes, more than {settings.nodes}")
-    warm_up(model, objective, "search")
+    warm_up(parts_for(model, objective, "search"))
     budget = Budget(time_limit or (SEARCH_SECONDS if settings.iterations is None else math.inf))
     with budget.catching_interrupts():
         return solve_controller(
@@ -120,7 +120,7 @@ def evaluate(
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         from robust_pomdp.solvers.interval.solve import evaluate_visible
 
-        warm_up(model, objective, "visible")
+        warm_up(parts_for(model, objective, "visible"))
         with (budget := Budget(time_limit or math.inf)).catching_interrupts():
             return evaluate_visible(
                 model,
@@ -134,7 +134,7 @@ def evaluate(
     from robust_pomdp.solvers.controller.answer import evaluate_controller
 
     family = _family(model, exact)
-    warm_up(model, objective, "certify")
+    warm_up(parts_for(model, objective, "certify"))
     with (budget := Budget(time_limit or math.inf)).catching_interrupts():
         return evaluate_controller(family, objective, _controller(policy), precision, budget)
 

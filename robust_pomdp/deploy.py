@@ -28,7 +28,7 @@ from robust_pomdp.solvers.controller.closed_loop import fault
 from robust_pomdp.solvers.result import Result
 from robust_pomdp.solvers.simulation.setting import On, has_uncertain_rows, setting_of, with_worst_rows
 from robust_pomdp.solvers.state_chain import state_chain
-from robust_pomdp.solvers.warm_up import warm_up
+from robust_pomdp.solvers.warm_up import parts_for, warm_up
 
 if TYPE_CHECKING:
     from robust_pomdp.solvers.controller.simplify import Simplified
@@ -109,7 +109,7 @@ def simplify(
     if isinstance(policy, StatePolicy):
         raise InputError("a state policy is deterministic and has no nodes, so there is nothing to simplify")
     family = api._family(model, False)
-    warm_up(model, objective, "certify")
+    warm_up(parts_for(model, objective, "certify"))
     with (budget := Budget(time_limit or api.SEARCH_SECONDS)).catching_interrupts():
         original = evaluate_controller(family, objective, policy, precision, budget)
         return simplify_controller(original, tolerance, precision, budget)

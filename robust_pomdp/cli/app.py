@@ -1,7 +1,7 @@
 """The list of commands."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Context, Exit, Option, Typer
 
@@ -41,21 +41,6 @@ def _start(
 ) -> None:
     """Small policies with proved worst-case values under model uncertainty."""
     if "--help" not in sys.argv:
-        context.with_resource(_announcing_compilation())
+        from robust_pomdp.cli.compiling import attending_compilation
 
-
-def _announcing_compilation() -> Any:
-    from numba.core import event
-
-    class Notice(event.Listener):
-        said = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.said:
-                print("Compiling kernels. This happens once and takes about half a minute.", file=sys.stderr)
-            self.said = True
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    return event.install_listener("numba:compile", Notice())
+        context.with_resource(attending_compilation(context.invoked_subcommand))

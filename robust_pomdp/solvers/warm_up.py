@@ -1,33 +1,48 @@
-"""Loading the compiled kernels before the clock starts, by solving a tiny model."""
+"""Loading the compiled kernels before the clock starts, by solving tiny models.
 
+Each part has kernels of its own, so on a first run different processes can compile them side by side.
+"""
+
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal, TypeAlias
 
 from robust_pomdp.model.family import Family
-from robust_pomdp.model.model import Model
+from robust_pomdp.model.model import Model, Sensor
 from robust_pomdp.model.objective import Objective
 
 Job: TypeAlias = Literal["visible", "certify", "search"]
+Part: TypeAlias = Literal["unbounded", "bounded", "beliefs", "proofs", "gradients", "steering"]
 
 
-def warm_up(model: Model | Family, objective: Objective, job: Job) -> None:
+def parts_for(model: Model | Family, objective: Objective, job: Job) -> list[Part]:
+    if job == "visible":
+        return ["bounded" if objective.steps is not None or objective.kind == "next" else "unbounded"]
+    if job == "certify":
+        return ["proofs", "unbounded"]
     single = model.quotient if isinstance(model, Family) else model
-    is_uncertain = single.row_sets is not None or not single.is_point
-    if job != "certify" or is_uncertain:
-        _visible(job == "visible" and (objective.steps is not None or objective.kind == "next"))
-    if job != "visible":
-        _controllers(job == "search", is_uncertain)
+    sensor = single.observations and single.observations.source
+    is_point = single.is_point and (not isinstance(sensor, Sensor) or sensor.probability.is_point)
+    return ["proofs", "gradients" if is_point and not single.row_sets else "steering", "unbounded", "beliefs"]
+
+
+def warm_up(parts: Iterable[Part]) -> None:
+    for part in parts:
+        _load(part)
 
 
 @cache
-def _visible(is_bounded: bool) -> None:
-    from robust_pomdp.solvers.interval.solve import warm_up
+def _load(part: Part) -> None:
+    if part in ("unbounded", "bounded"):
+        from robust_pomdp.solvers.interval import solve
 
-    warm_up(Objective("reach", "max", "min", steps=1) if is_bounded else None)
+        solve.warm_up(Objective("reach", "max", "min", steps=1) if part == "bounded" else None)
+        return
+    from robust_pomdp.solvers.controller import rehearsal
 
-
-@cache
-def _controllers(searching: bool, is_uncertain: bool) -> None:
-    from robust_pomdp.solvers.controller.rehearsal import rehearse
-
-    rehearse(searching, is_uncertain)
+    if part == "proofs":
+        rehearsal.prove()
+    elif part == "beliefs":
+        rehearsal.explore()
+    else:
+        rehearsal.train(is_uncertain=part == "steering")

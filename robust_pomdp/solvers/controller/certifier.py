@@ -10,17 +10,27 @@ from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
 from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 
+_GROWTH = 1.3  # a proof's time grows about as this power of the nodes
 _NODE_PRICE = 2e-5  # the part of the value that a larger controller must gain
 
 
 class Certifier:
     def __init__(
-        self, arena: Arena, first: Controller, precision: float, pool: Executor, budget: Budget
+        self,
+        arena: Arena,
+        first: Controller,
+        precision: float,
+        pool: Executor,
+        budget: Budget,
+        *,
+        thorough: bool,
     ) -> None:
+        """Unless `thorough`, the first controller is a stopgap, and gets the bounds of one relaxation only."""
         self._arena, self._precision, self._pool = arena, precision, pool
-        self._seconds, self._entries = 0.0, 1
+        self._seconds, self._nodes = 0.0, 1
         self.work = 0  # of the last complete proof
-        self.controller, self.worst = first, self._prove(first, budget, math.inf)
+        self.controller = first
+        self.worst = self.last = self._prove(first, budget, math.inf if thorough else arena.gain_range[0])
 
     @property
     def gain(self) -> float:
@@ -38,14 +48,17 @@ class Certifier:
             0.0 if math.isinf(ahead) else larger * _NODE_PRICE * abs(self._arena.value(other_gain))
         )
 
-    def seconds_for(self, entries: int) -> float:
-        """A guess at how long the proof takes for a controller with this many entries."""
-        return self._seconds * max(entries / self._entries, 1.0)
+    def seconds_for(self, nodes: int) -> float:
+        """A guess at how long the proof takes for a controller of this size."""
+        return self._seconds * max(nodes / self._nodes, 1.0) ** _GROWTH
+
+    def nodes_within(self, seconds: float) -> float:
+        return self._nodes * (seconds / self._seconds) ** (1 / _GROWTH) if self._seconds else math.inf
 
     def offer(self, controller: Controller, budget: Budget, *, thorough: bool = False) -> WorstCase:
         """Unless `thorough`, the proof stops once it shows that the controller is not the best."""
         hopeless = self.gain + 1e-4 * abs(self.gain) if self._arena.opposed and not thorough else math.inf
-        worst = self._prove(controller, budget, hopeless)
+        worst = self.last = self._prove(controller, budget, hopeless)
         ties = self._safe(worst) == self.gain and worst.finished and not self.worst.finished
         if ties or self.would_take(self._safe(worst), controller.nodes):
             self.controller, self.worst = controller, worst
@@ -57,8 +70,6 @@ class Certifier:
     def _prove(self, controller: Controller, budget: Budget, hopeless: float) -> WorstCase:
         began, loop = time.perf_counter(), ClosedLoop.of(self._arena, controller)
         worst = worst_case(loop, self._precision, budget, self._pool, give_up_at=hopeless)
-        if worst.finished or budget.spent:
-            self._seconds, self._entries = time.perf_counter() - began, max(len(controller.next), 1)
-            self.work = worst.work
-        self.last = worst
+        if worst.finished or budget.spent or not self.work:
+            self._seconds, self._nodes, self.work = time.perf_counter() - began, controller.nodes, worst.work
         return worst

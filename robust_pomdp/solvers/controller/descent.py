@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.solvers.controller.logits import FLOOR, Softmax
 from robust_pomdp.solvers.controller.scenarios import Member
 from robust_pomdp.solvers.controller.settings import SolverSettings
@@ -42,6 +42,7 @@ class Candidate:
     chances: Floats  # with unlikely choices removed
     members: list[Member]
     mixture: list[tuple[float, Member]]
+    rows: tuple[Ints, Floats] | None  # uncertain branches, with nature's chances for them
 
     @property
     def nodes(self) -> int:
@@ -119,7 +120,7 @@ class Descent:
                 break
             best, members = (gain, chances), self.against.members
         assert best
-        return Candidate(best[0], self.logits, best[1], members, mixture)
+        return Candidate(best[0], self.logits, best[1], members, mixture, self.against.nature_rows(table))
 
     def _move(self, slope: Floats) -> Floats:
         momentum = self._settings.momentum

@@ -1,4 +1,4 @@
-"""A run on a tiny family that calls every kernel once."""
+"""Runs on a tiny family that call every kernel of the controller solvers once."""
 
 import numpy as np
 
@@ -6,31 +6,56 @@ from robust_pomdp.model.builders import from_arrays
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.family import Hole
 from robust_pomdp.model.members import family_of
+from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.answer import evaluate_controller
+from robust_pomdp.solvers.controller.arena import Arena, build_arena
 
 
-def rehearse(searching: bool, is_uncertain: bool) -> None:
+def prove() -> None:
+    arena = _arena(0.0)
+    family = arena.family
+    seen, node = np.repeat(np.arange(3), np.diff(family.action_start)), np.zeros(len(family.action), int)
+    names = family.observation_names, family.quotient.actions
+    uniform = Controller.of(1, 0, *names, seen, node, family.action, node, node + 1.0)
+    evaluate_controller(family, arena.objective, uniform, 1e-2, Budget())
+
+
+def train(*, is_uncertain: bool) -> None:
+    from robust_pomdp.solvers.controller.logits import Softmax, lanes_for
+    from robust_pomdp.solvers.controller.scenarios import Ground, Trial
+
+    softmax = Softmax(Ground(_arena(0.1 * is_uncertain)))
+    table = softmax.table(softmax.chances(np.zeros((softmax.rows, 1, 1))))
+    trial = Trial.of(softmax.ground, (0,), lanes_for(1))
+    trial.gradient(table, trial.evaluate(table, 1.0, 0.1), 0.1)
+
+
+def explore() -> None:
+    from robust_pomdp.solvers.belief.explorer import Explorer
+
+    tiger = from_arrays(
+        [np.eye(2), np.full((2, 2), 0.5), np.full((2, 2), 0.5)],
+        initial=[0.5, 0.5],
+        rewards=np.array([[-1.0, -20, 10], [-1, 10, -20]]),
+        sensor=[np.array([[0.8, 0.2], [0.2, 0.8]]), np.full((2, 2), 0.5), np.full((2, 2), 0.5)],
+    )
+    explorer = Explorer(tiger, Objective("discounted", "max", "min", reward="reward", discount=0.8), 1e-2)
+    explorer.run(Budget(), 15_000_000)
+    explorer.controller()
+
+
+def _doors(door: int, width: float) -> Model:
     """Guess which of two doors is open, and step back after a miss."""
-    members = []
-    for door in (0, 1):
-        moves = np.zeros((2, 3, 3))
-        moves[:, 0, 1], moves[door, 0], moves[0, 1, 0] = 1.0, (0.0, 0.5, 0.5), 1.0
-        upper = np.minimum(moves * (1 + is_uncertain / 10), 1.0)
-        members.append(
-            from_arrays(moves, upper, rewards=np.ones(3), observations=[0, 1, 2], labels={"out": [2]})
-        )
-    family = family_of(members, (Hole("door", (0, 1)),))
-    objective = Objective("reward", "min", "max", Cases.fixed(family.quotient.labels["out"]), reward="reward")
-    if searching:
-        from robust_pomdp.solvers.controller.search import solve_controller
-        from robust_pomdp.solvers.controller.settings import SolverSettings
+    moves = np.zeros((2, 3, 3))
+    moves[:, 0, 1], moves[door, 0], moves[0, 1, 0] = 1.0, (0.0, 0.5, 0.5), 1.0
+    ends = moves * (1 - width), np.minimum(moves * (1 + width), 1.0)
+    return from_arrays(*ends, rewards=np.ones(3), observations=[0, 1, 2], labels={"out": [2]})
 
-        solve_controller(family, objective, SolverSettings(iterations=1), 1e-2, Budget())
-    else:
-        seen, node = np.repeat(np.arange(3), np.diff(family.action_start)), np.zeros(len(family.action), int)
-        names = family.observation_names, family.quotient.actions
-        uniform = Controller.of(1, 0, *names, seen, node, family.action, node, node + 1.0)
-        evaluate_controller(family, objective, uniform, 1e-2, Budget())
+
+def _arena(width: float) -> Arena:
+    family = family_of([_doors(door, width) for door in (0, 1)], (Hole("door", (0, 1)),))
+    target = Cases.fixed(family.quotient.labels["out"])
+    return build_arena(family, Objective("reward", "min", "max", target, reward="reward"))

@@ -149,6 +149,19 @@ class Trial:
                 break
         return x
 
+    def nature_rows(self, table: Table) -> tuple[Ints, Floats]:
+        """The uncertain branches met, and their chances against the table, averaged over nodes by visits."""
+        self.gradient(table, x := self.evaluate(table, 1.0, 1e-3 * abs(self.hard)), 0.03)
+        flow, lanes = self.wiring.flow, table.lanes
+        source = owners(flow.start)
+        edges = np.flatnonzero(flow.kind[source] == UNCERTAIN)
+        visits = (
+            np.nan_to_num(self.ground.scratch(len(x))[1]).reshape(-1, lanes)[source[edges]].clip(1e-30, 1e30)
+        )
+        branches, branch = np.unique(flow.label[edges], return_inverse=True)
+        mass = (visits * self.wiring.lane_weight.reshape(-1, lanes)[edges]).sum(axis=1)
+        return branches, np.bincount(branch, mass) / np.bincount(branch, visits.sum(axis=1))
+
     def worst_members(self, scenario: Member) -> Iterator[tuple[float, Member]]:
         """The scenario's members that carry most of its share, heaviest first."""
         flow = self.wiring.flow
@@ -184,6 +197,6 @@ class Trial:
         solved, sweeps = gradient.solve(
             self.wiring, table, x, forwards, ghosts, tolerance, 1e-12, _MAX_SWEEPS
         )
-        self.work += (sweeps + 1) * len(self.wiring.wired) * table.lanes * (table.lanes + 8) // 32 + 40_000
+        self.work += (sweeps + 1) * len(self.wiring.wired) * table.lanes * (table.lanes + 12) // 14 + 40_000
         if not solved and not np.abs(ghosts).max() < 1e100:
             ghosts[:] = 0.0

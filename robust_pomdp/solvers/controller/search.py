@@ -91,9 +91,8 @@ class _Search:
         )
         self._lineages = [self._baseline] if self._baseline else self._first_lineages(random)
         uniform = softmax.controller(softmax.chances(np.zeros((softmax.rows, 1, 1))))
-        self.certifier = Certifier(
-            arena, start or uniform, precision, pool, budget.part(budget.remaining / 2)
-        )
+        half = budget.part(budget.remaining / 2)
+        self.certifier = Certifier(arena, start or uniform, precision, pool, half, thorough=start is not None)
         self._ceiling = Ceiling(arena, precision / 2, settings.beliefs)
         self._ceiling.aim([(1.0, self.certifier.worst.member)])
         self._share(self.certifier.worst.member)
@@ -139,6 +138,8 @@ class _Search:
             # A descent is interrupted only now and then, so that Ctrl-C loses little of a long one.
             overdue = since > max(self._work // 3, 10 * _LONGEST_ROUND)
             self._prove(self._budget.part(self._budget.remaining / 2), unfinished=overdue)
+        if not self.certifier.worst.finished and self._meets_bound(self.certifier.worst.lower):
+            self.certifier.offer(self.certifier.controller, self._budget.part(self._budget.remaining / 2))
         self._ended = self._gap_is_closed() or self._is_stale()
         return not self._ended
 
@@ -189,16 +190,12 @@ class _Search:
                 self._archive.record(candidate, work)
                 self._consider(candidate)
             lineage.finished.clear()
-        # The members that hurt a better controller give a better bound, but each start costs the last one's work.
+        # The members that hurt a better controller give a better bound, but a new start loses the work done.
         leader = self._archive.leader()
-        if (
-            leader
-            and leader is not self._aimed
-            and self._work >= 2 * self._aimed_at
-            and self._arena.family.size > 1
-        ):
+        has_choice = self._arena.family.size > 1 or self._arena.is_uncertain
+        if leader and has_choice and leader is not self._aimed and self._work >= 2 * self._aimed_at:
             self._aimed, self._aimed_at = leader, self._work
-            self._ceiling.aim([(weight, np.array(member)) for weight, member in leader.mixture])
+            self._ceiling.aim([(weight, np.array(member)) for weight, member in leader.mixture], leader.rows)
 
     def _consider(self, candidate: Candidate) -> None:
         rival = self._waiting
@@ -242,7 +239,10 @@ class _Search:
             return
         if certifier.would_take((arena.prize or arena.sign) * explorer.estimate, certifier.controller.nodes):
             self._offered_estimate, self._proved_at = explorer.estimate, self._work
-            controller = explorer.controller(self._settings.nodes or limits.NODES)
+            most = self._settings.nodes or limits.NODES
+            affordable = max(certifier.nodes_within(0.7 * budget.remaining), certifier.controller.nodes, 16)
+            cutting = budget.part(budget.remaining / 4 if most <= affordable else 0)
+            controller = explorer.controller(int(min(most, affordable)), cutting)
             certifier.offer(controller, budget)
             if arena.is_uncertain and certifier.controller is controller:  # it was made for one point model
                 self._resume(controller)
@@ -258,14 +258,19 @@ class _Search:
 
     def _reserve(self) -> float:
         """Seconds to keep for the last proof."""
-        best = self.certifier.controller
-        growth = max(max(lineage.descent.nodes for lineage in self._lineages) / best.nodes, 1.0)
-        proof = self.certifier.seconds_for(int(len(best.next) * growth**1.5))
-        return min(2 * proof + 0.02 * self._budget.elapsed, self._budget.seconds / 3)
+        nodes = max(lineage.descent.nodes for lineage in self._lineages)
+        if self._beliefs_lead:
+            nodes = max(nodes, self.certifier.controller.nodes * 3 // 2)
+        return min(
+            1.5 * self.certifier.seconds_for(nodes) + 0.02 * self._budget.elapsed, self._budget.seconds / 3
+        )
 
     def _gap_is_closed(self) -> bool:
-        lower, upper = sorted(map(self._arena.value, (self.certifier.gain, self._ceiling.gain)))
-        return self.certifier.worst.finished and within(lower, upper, max(3 * self._precision, _CLOSED))
+        return self.certifier.worst.finished and self._meets_bound(self.certifier.gain)
+
+    def _meets_bound(self, gain: float) -> bool:
+        lower, upper = sorted(map(self._arena.value, (gain, self._ceiling.gain)))
+        return within(lower, upper, max(3 * self._precision, _CLOSED))
 
     def _is_stale(self) -> bool:
         """After long enough without a gain the best candidates are polished, and then the search ends."""

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from robust_pomdp.engine.gradient import Table
-from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.solvers.controller.scenarios import Ground, Member, Trial
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -90,6 +90,10 @@ class WorkingSet:
             self._forget()
             surveyed, members = members, self.members
         return max(self._trials[member].hard for member in surveyed if member in self._trials)
+
+    def nature_rows(self, table: Table) -> tuple[Ints, Floats] | None:
+        trial = self._trials[self.members[0]]
+        return trial.nature_rows(table) if len(trial.wiring.lane_weight) else None
 
     def mixture(self, count: int) -> list[tuple[float, Member]]:
         """The members that have weighed most of late. Near an optimum, this is nature's best mixture."""
