@@ -26,6 +26,9 @@ Precision: TypeAlias = Annotated[float, Option(help="The relative distance betwe
 Exact: TypeAlias = Annotated[
     bool, Option("--exact", help="Also the value as a fraction (small visible models).")
 ]
+Cluster: TypeAlias = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler to spread the work over, or local.")
+]
 Widths: TypeAlias = Annotated[
     str | None,
     Option(

@@ -6,15 +6,36 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Status: TypeAlias = Literal["converged", "time_limit", "interrupted"]
 
+_ALLOWED_CORES: ContextVar[int | None] = ContextVar("allowed_cores", default=None)
+
 
 def cores() -> int:
+    if allowed := _ALLOWED_CORES.get():
+        return allowed
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def using_cores(count: int) -> Iterator[None]:
+    """For this thread, where other processes share the machine."""
+    token = _ALLOWED_CORES.set(count)
+    try:
+        yield
+    finally:
+        _ALLOWED_CORES.reset(token)
+
+
+def thread_pool() -> ThreadPoolExecutor:
+    """A thread for each core, all under the caller's allowance."""
+    return ThreadPoolExecutor(cores(), initializer=_ALLOWED_CORES.set, initargs=(cores(),))
 
 
 @dataclass(frozen=True)
