@@ -101,7 +101,7 @@ def _improve(
         begin = uint64(start[v])
         end = uint64(start[v + uint64(1)]) if live[v] else begin
         count, doubt = np.int64(end - begin), 0.0
-        rounding = (count + 8) * _EPSILON  # the sum's own, and as much again for the weights'
+        rounding = (3 * count + 8) * _EPSILON  # the sum's own, and that of weights whose sum misses 1
         if count and kind[v] == SWITCH:
             best = begin
             for e in range(begin, end):

@@ -49,7 +49,7 @@ def test_small_cases_with_known_optima(shared):
     for case in json.loads((folder / "expected.json").read_text()):
         if "optimum" in case:
             family = rp.load(folder / case["family"])
-            result = rp.evaluate(family, rp.solve(family, iterations=400, seed=0).policy)
+            result = rp.evaluate(family, rp.solve(family, seed=0).policy)
             assert result.value == pytest.approx(float(case["optimum"]), rel=2e-3), case
         else:
             with pytest.raises(rp.InputError, match=case["refusal_names"]):
@@ -86,6 +86,13 @@ def test_tiny_probabilities_keep_their_digits(claim, power):
     commands = "[go] s<3 & s!=k -> 1/1048576 : (s'=s+1) + 1048575/1048576 : (s'=4); [go] s=k -> (s'=s+1);"
     family = blind("hole int k in {1, 7};", 4, commands)
     assert_proves(rp.evaluate(family, ALWAYS_GO, claim), 2.0 ** (-20 * power))
+
+
+def test_a_huge_reward_of_the_other_sign_costs_no_precision():
+    commands = "[go] s=0 -> h/8 : true + 1-h/8-1e-12 : (s'=2) + 1e-12 : (s'=1); [go] s=1 -> (s'=2);"
+    family = blind("hole int h in {1..4};", 2, commands, "rewards s=0 : 1; s=1 : -1e11; endrewards")
+    result = rp.evaluate(family, ALWAYS_GO, "Rmin=? [ F s=2 ]")
+    assert (result.lower, result.upper) == pytest.approx((1.8, 1.8), rel=1e-6)
 
 
 def test_a_chain_that_takes_a_trillion_steps():

@@ -23,6 +23,7 @@ _CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
 _LARGE = 500_000  # edges, from which open boxes share graphs to save memory
 _NEVER = -1e200  # stands for minus infinity
+_GUIDE = 1e30  # stands for plus infinity, where values only guide a split
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Box:
 
     allowed: Mask
     flow: Flow
-    values: Floats  # per vertex of `flow`: a starting guess
+    values: np.ndarray  # per vertex of `flow`: a starting guess
     upper: float
     steps: float = 100.0  # expected number of back edges taken
     always_ends: bool = False  # whatever the switches; true of a box's parts too
@@ -47,7 +48,7 @@ class Relaxation:
         self.flow, origin = arena.restrict(box.flow, box.allowed)
         self.holes = np.bincount(self.flow.tag[self.flow.kind == SWITCH]).nonzero()[0]
         self.work = 10 * len(self.flow.target) + 50_000
-        self._values = box.values.take(origin)
+        self._values = box.values.take(origin).astype(float, copy=False)
         self._box, self._origin = box, origin
         self._visits = (
             np.zeros((len(origin), 2), np.float32) if box.visits is None else box.visits.take(origin, 0)
@@ -109,11 +110,14 @@ class Relaxation:
     @cached_property
     def _heritage(self) -> tuple[Flow, Floats, np.ndarray]:
         """What parts start from. A large graph is kept only if it is much smaller than the one before."""
-        box, guess = self._box, np.where(np.abs(self._values) < -_NEVER / 2, self._values, 0.0)
-        if box.visits is None or len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):
+        box, guess = self._box, np.where(np.abs(self._values) < _GUIDE / 2, self._values, 0.0)
+        if len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):
             return self.flow, guess, self._visits
-        values, visits = box.values.copy(), box.visits.copy()
-        values[self._origin], visits[self._origin] = guess, self._visits
+        values, visits = box.values.astype(np.float32), box.visits
+        values[self._origin] = guess
+        if visits is None:
+            visits = np.zeros((len(values), 2), np.float32)
+            visits[self._origin] = self._visits
         return box.flow, values, visits
 
     def _read_graph(self) -> bool:
@@ -213,11 +217,11 @@ def tolerance(arena: Arena, gain: float, precision: float) -> float:
     relative = precision / (1 + precision) * abs(arena.value(gain))
     if arena.offset and 0 < abs(gain) < 1:
         return max(relative, 1e-13)  # a difference from 1 has no more digits
-    # Where rewards cancel, no relative precision can be reached.
-    return relative if arena.one_sign else max(relative, 1e-6 * precision * arena.largest_reward)
+    around_zero = 1e-6 * precision * arena.largest_reward  # where rewards cancel, no digits are left
+    return around_zero if not arena.one_sign and abs(gain) <= around_zero else relative
 
 
 def _endless_guide(flow: Flow, ending: Mask) -> Floats:
     """Values that rank a switch's edges by how surely they lead to a play without end."""
     sure, possible = attractor(flow, ~ending, True), attractor(flow, ~ending, False)
-    return 1e50 * (1.0 * ~ending + sure + possible)
+    return _GUIDE * (1.0 * ~ending + sure + possible)
