@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Context, Exit, Option, Typer
 
-from robust_pomdp.cli import credit_study, deploy, learn, models, solve, train
+from robust_pomdp.cli import bench, credit_study, deploy, learn, models, solve, train
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -20,6 +20,7 @@ for command in (
     models.info,
     models.convert,
     credit_study.credit_study,
+    bench.bench,
 ):
     app.command()(command)
 

@@ -25,7 +25,7 @@ class Certifier:
         *,
         thorough: bool,
     ) -> None:
-        """Unless `thorough`, the first controller is a stopgap, and gets the bounds of one relaxation only."""
+        """Unless `thorough`, the first controller is a stopgap and gets one relaxation's bounds."""
         self._arena, self._precision, self._pool = arena, precision, pool
         self._seconds, self._nodes = 0.0, 1
         self.work = 0  # of the last complete proof

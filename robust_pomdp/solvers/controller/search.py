@@ -287,7 +287,7 @@ class _Search:
         untried = not self._baseline and archive.sizes()[-1] not in archive.best
         if self._fruitless < patience or self._work < 2 * self._gained_at or untried:
             return False
-        for leader in (archive.leader(_SAME), archive.leader()):
+        for leader in (archive.leader(5 * _SAME), archive.leader(_SAME), archive.leader()):
             if leader and leader.nodes not in self._polished:
                 lineage.begin(leader.logits, leader.members, _POLISH)
                 self._polish = lineage.descent
