@@ -47,10 +47,11 @@ def hoeffding(hits: Floats, trials: Floats, tail: Floats) -> Intervals:
 
 def seen_successors(counts: Counts, binomial: Binomial, risk: float) -> Intervals:
     """Per branch with a count. The sample that revealed a successor is no evidence for it."""
-    hits, trials = np.maximum(counts.count, 1), np.maximum(counts.visits, 1)[counts.pair]
-    cases, case = np.unique(trials + 1j * hits, return_inverse=True)  # far fewer than the branches
-    trials, hits = cases.real, cases.imag
-    return binomial(hits - 1, trials - 1, risk * hits / (trials * (trials + 1))).take(case)
+    sizes, size = np.unique(np.maximum(counts.visits, 1), return_inverse=True)
+    keys = np.maximum(counts.count, 1) * len(sizes) + size[counts.pair]
+    cases = np.unique(keys)  # far fewer than the branches
+    hits, trials, case = cases // len(sizes), sizes[cases % len(sizes)], cases.searchsorted(keys)
+    return binomial(hits - 1.0, trials - 1, risk * hits / (trials * (trials + 1))).take(case)
 
 
 def unseen_mass(counts: Counts, risk: float) -> Floats:

@@ -1,6 +1,7 @@
 """From a log's cells to named states and counts."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +39,7 @@ def tally(cells: Cells, columns: Columns, rewards: Floats, support: Cells | None
     both = Cells(cells.path, pl.concat(frame.cast(frames[0].schema) for frame in frames), cells.line)
     states, state, successor = _states(both, columns)
     states, successor, terminal = _set_endings_apart(states, state, successor, done)
-    actions, (action,) = both.codes(columns.action)
+    actions, (action,) = _codes(both, columns.action)
 
     pairs, pair = _ranks(_combined(state, action, len(actions)))
     keys = _combined(pair, successor, states.count)
@@ -103,11 +104,25 @@ def _ranks(keys: Ints) -> tuple[Ints, Ints]:
     ).to_numpy()
 
 
+def _codes(cells: Cells, *columns: str) -> tuple[list[str], list[Ints]]:
+    """As `Cells.codes`, refusing two names that no reader could tell apart."""
+    names, codes = cells.codes(*columns)
+    looks: dict[str, str] = {}
+    for name in names:
+        other = looks.setdefault(" ".join(unicodedata.normalize("NFC", name).split()), name)
+        if other != name:
+            raise InputError(
+                f"{cells.path}: the {columns[0]} names {other!a} and {name!a} differ only in their spaces "
+                "or in how an accent is stored; spell them alike, or visibly apart"
+            )
+    return names, codes
+
+
 def _states(cells: Cells, columns: Columns) -> tuple[Valuations, Ints, Ints]:
     named: dict[str, np.ndarray] = {}
     code: Ints = np.zeros(0, np.int32)
     for now, then in zip(columns.state, columns.next_state, strict=True):
-        names, parts = cells.codes(now, then)
+        names, parts = _codes(cells, now, then)
         values, part = _typed(names), np.concatenate(parts)
         if named:
             keys, code = _ranks(_combined(code, part, len(names)))

@@ -81,6 +81,7 @@ def test_a_state_may_be_called_unseen(learned):
         (CLEAN.replace("25,01", "25,"), {}, "line 3: the next state is missing"),
         (CLEAN.replace("true", "maybe"), {}, 'line 4: the done "maybe" is neither true nor false'),
         (CLEAN.replace("action", "move"), {}, 'lacks "action"'),
+        (CLEAN.replace("1,go", "1,g o", 1).replace("stop", "g\xa0o"), {}, "differ only in their spaces"),
         (CLEAN.split("\n")[0], {}, "has no rows"),
         (CLEAN, {"reward_range": "-1,2"}, "line 4: the reward -2 is outside the range -1,2"),
         (CLEAN, {"reward_range": "2,1"}, "LO at most HI"),
