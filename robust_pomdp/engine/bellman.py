@@ -125,13 +125,11 @@ def improve(
                 paid = branch_reward[uint64(first) + i] if len(branch_reward) else 0.0
                 error = 8 * ROUNDING * (abs(coarse) + abs(fine) + abs(paid))
                 values[i] = discount * (coarse + fine) + paid + side * error
-            doubt = 0.0
+            reach = radius[uint64(c)] if kind != INTERVALS else 0.0
+            doubt = worst_row(kind, values, lower, upper, first, count, reach, nature_maximises, p)
             if hold == BOTH_HELD:
                 for i in range(uint64(count)):
                     p[i] = chosen[place + i]
-            else:
-                reach = radius[uint64(c)] if kind != INTERVALS else 0.0
-                doubt = worst_row(kind, values, lower, upper, first, count, reach, nature_maximises, p)
             total, size = mean(values, p, count)
             doubt += 3 * crumb(count) * (size + abs(reward)) + (TINY if size > 0 else 0.0)
             total = (total + reward + side * doubt) + drift

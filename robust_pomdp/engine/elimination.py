@@ -97,8 +97,8 @@ def _pop(heap: Array, size: int) -> None:
 
 
 @fast_kernel
-def eliminate(chain: Chain, drop: float, factors: Factors, work: Array, marks: Array) -> int:
-    """Eliminate the states in order. Returns the operations used, or -1 when `factors` is full.
+def eliminate(chain: Chain, drop: float, most: float, factors: Factors, work: Array, marks: Array) -> int:
+    """Eliminate the states in order. Returns the operations used, or -1 past `most` or out of room.
 
     Pivots are sums of what leaves a state, so nothing is subtracted and the rarest exit keeps its digits
     (Grassmann, Taksar and Heyman, 1985). Flows below `drop` times their row's are left out. They stay
@@ -135,7 +135,7 @@ def eliminate(chain: Chain, drop: float, factors: Factors, work: Array, marks: A
                     else:
                         later[uint64(later_count)] = j
                         later_count += 1
-            if size + later_count >= back[i]:
+            if size + later_count >= back[i] or operations > most:
                 return -1
             if not earlier_count:
                 break

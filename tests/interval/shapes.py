@@ -1,4 +1,4 @@
-"""Larger models of the shapes that trouble iterative solvers. The last two states are a sink and the target."""
+"""Larger models that trouble iterative solvers. The last two states are a sink and the target."""
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def stopping(count, on_stop=0.5, at_end=0.9):
 
 
 def plain(side, slip=0.0):
-    """A square in which moving is safe and free. Each cell has a gamble, and the best is in the far corner."""
+    """A square in which moving is safe and free. Each cell has a gamble, the best in the far corner."""
     count, (y, x) = side * side + 2, np.divmod(np.arange(side * side), side)
     near = [
         (x + a).clip(0, side - 1) + side * (y + b).clip(0, side - 1)

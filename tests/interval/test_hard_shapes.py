@@ -55,7 +55,7 @@ def test_closed_forms(build, kind, expected):
 @pytest.mark.parametrize("kind", ["reach", "stay", "reward", "discounted"])
 def test_the_iterative_path_encloses_the_fractions(kind, monkeypatch):
     monkeypatch.setattr(linear, "SMALL", 0)
-    monkeypatch.setattr(linear, "_MEDIUM", 0)
+    monkeypatch.setattr(linear, "MEDIUM", 0)
     for seed, (agent, nature) in itertools.product(range(3), itertools.product(("min", "max"), repeat=2)):
         model = shapes.scattered(16, seed, 2, removable=0.2, free=0.5, ending=0.25)
         goal = objective(kind, agent, nature, model)

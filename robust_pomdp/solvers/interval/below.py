@@ -30,7 +30,7 @@ class Pace:
         self.careful = False  # improving both sides at once has failed, as it may
         self._record = self._last = math.inf
         self._slow = 0
-        self._strides = states + 100  # careful changes of plan that may count as progress
+        self._strides = 10 * states + 200  # careful passes that may count as progress, since each improves
 
     @property
     def crawling(self) -> bool:
@@ -40,8 +40,10 @@ class Pace:
         if hold == FREE:
             self._slow = self._slow + 1 if changes and residual > self._last / 1.5 else max(self._slow - 1, 0)
             self._last = residual
-        self._strides -= bool(changes)
-        if residual < self._record / 2 or (self.careful and changes and self._strides > 0):
+        self._strides -= self.careful
+        if residual < self._record / 2 or (
+            self.careful and (changes or residual > 1e-9) and self._strides > 0
+        ):
             self._record, self.stale = residual, 0
         else:
             self.stale += 1
@@ -51,7 +53,7 @@ class Pace:
 class Settling:
     def __init__(self, iteration: Iteration, tolls: Tolls, start: Floats | None) -> None:
         self._iteration, self._tolls = iteration, tolls
-        self._toll, self._share = tolls.final, _FIRST_SHARE
+        self._toll, self._share = np.zeros(len(iteration.gain)), _FIRST_SHARE
         self.fallback: Certificate | None = None  # a lower bound for when time runs out
         self._opening: int | None = FREE
         if start is not None:
@@ -67,13 +69,13 @@ class Settling:
         """
         it, tolls, pace = self._iteration, self._tolls, Pace(len(self._toll))
         hold, foresee, values, still = FREE, it.is_large, it.values, 0
-        tolls.share = 0.0
+        tolls.share, polishing = 0.0, it.is_large and it.game.agent_maximises
         while not it.budget.spent and pace.stale < 3 * _PATIENCE:
             opening = self._opening is not None
             changes = self._improve(hold, foresee, pace.crawling)
             values, earlier, hurried = it.values, values, it.budget.remaining < deadline
             final = bool(tolls.share) and self._toll is tolls.final
-            still = still + 1 if final and it.is_large and not tolls.differ(values, earlier, 0, 1 / 4) else 0
+            still = still + 1 if final and polishing and not tolls.differ(values, earlier, 0, 1 / 4) else 0
             # An agent that only polishes states of no weight is stopped; the upper bound will tell.
             enough = it.game.agent_maximises and (still > _POLISH or (hurried and self.fallback is None))
             if not opening and (it.gain > 0).all():
@@ -82,7 +84,7 @@ class Settling:
                     self.fallback = it.certificate()
                 if final and (still > _POLISH or (it.gain < 4 * (self._toll + it.noise)).all()):
                     if not proved or (hold != FREE and still <= _POLISH):
-                        hold, foresee = FREE, False
+                        hold, foresee = AGENT_HELD if hold == BOTH_HELD else FREE, False
                         continue
                     if hurried or pace.stale > _PATIENCE // 2 or not tolls.outdated(values, width):
                         return True
@@ -110,7 +112,8 @@ class Settling:
         it, tolls, exact = self._iteration, self._tolls, self._iteration.linear.is_exact
         scale, miss = tolls.scale(values), np.abs(it.gain - self._toll - it.noise)
         slight = tolls.share or _SLIGHT * width
-        largest = (miss * (miss > slight * scale + it.noise)).max()
+        allowed = 0.9 * (self._toll + it.noise) if self._toll is tolls.final else slight * scale + it.noise
+        largest = (miss * (miss > allowed)).max()
         blurred = scale + largest  # small values wait until the larger errors are gone
         miss /= blurred
         level = max(_FORCING * float(miss.mean()), slight / 64)

@@ -56,7 +56,7 @@ class ConvexRows:
                 for removed in itertools.combinations(optional, size)
             ):
                 raise InputError(
-                    f"{self._where(row)}: it is unclear which successors this convex set can remove together; "
+                    f"{self._where(row)}: it is unclear which successors this set can remove together; "
                     "keep their probabilities above 0, or use a discount or a step bound"
                 )
 

@@ -8,9 +8,11 @@ from robust_pomdp.model.arrays import Floats, Ints, owners
 from robust_pomdp.solvers.budget import Budget
 
 SMALL = 100  # unknowns for which even dense elimination is quick
-_MEDIUM = 2000  # up to which exact elimination is tried, in case it stays sparse
+MEDIUM = 2000  # up to which exact elimination is tried, in case it stays sparse
 _FIRST_DROP = 1 / 256
 _MOST_ENTRIES = 200_000_000
+_MOST_OPERATIONS = 3e10
+_OPERATIONS_A_SECOND = 3e8  # roughly; keeps one elimination from long outlasting the budget
 _SWEEPS = 60  # after which a finer elimination is the better buy
 _ENTRY_COST = 12  # of making an entry of the factors, in operations like those of a sweep
 
@@ -45,10 +47,8 @@ class LinearSolver:
     """Keeps the work of elimination and of the iterations that make up for its gaps in balance."""
 
     def __init__(self, unknowns: int, budget: Budget, exact: bool) -> None:
-        self._drop = 0.0 if exact or unknowns <= _MEDIUM else _FIRST_DROP
-        self._coarsest = (
-            0.0 if exact or unknowns <= SMALL else 1.0
-        )  # lowered when a coarse elimination has failed
+        self._drop = 0.0 if exact or unknowns <= MEDIUM else _FIRST_DROP
+        self._coarsest = 0.0 if exact or unknowns <= SMALL else 1.0  # falls when a drop has failed
         self._budget = budget
         self._column, self._weight = np.empty(0, np.int32), np.empty(0)
         self._factors: Factors | None = None
@@ -72,9 +72,7 @@ class LinearSolver:
             tolerance = np.maximum(tolerance, 1e-6 * tolerance * np.abs(b / tolerance).max())
             if familiar and self._factors and len(self._factors.inverse) == len(b):
                 allowed = self._sweeps + self._price
-                solved, sweeps = elimination.refine(
-                    chain, self._factors, b, tolerance, b / tolerance, x, allowed
-                )
+                solved, _ = elimination.refine(chain, self._factors, b, tolerance, b / tolerance, x, allowed)
                 if solved:
                     return x
         while not self._budget.spent and self._eliminate(chain):
@@ -109,10 +107,11 @@ class LinearSolver:
             factors = Factors(
                 *np.empty((2, count + 1), np.int32), self._column, self._weight, np.empty(count)
             )
-            operations = elimination.eliminate(chain, self._drop, factors, work, marks)
+            most = min(_OPERATIONS_A_SECOND * (self._budget.remaining + 1), _MOST_OPERATIONS)
+            operations = elimination.eliminate(chain, self._drop, most, factors, work, marks)
             if operations >= 0:
                 fill = int(factors.front[-1] + factors.back[0] - factors.back[-1])
-                self._price = (3 * operations + _ENTRY_COST * fill) // (fill + entries + 10 * count)
+                self._price = (3 * operations + _ENTRY_COST * fill) // (fill + entries + 10 * count + 1)
                 self._factors, self._factors_are_exact = factors, self.is_exact
                 return True
             if self._drop < self._coarsest:

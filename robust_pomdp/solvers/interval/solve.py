@@ -73,7 +73,7 @@ def evaluate_visible(
 
 def warm_up(objective: Objective | None = None) -> None:
     """Load the kernels that the objective needs (by default, one without a step bound)."""
-    count = 200  # enough for the iterative linear solver
+    count = 2 * linear.MEDIUM  # enough for the iterative linear solver
     ahead = np.minimum(np.arange(count) + 1, count - 1)
     ladder = Model(
         choice_start=np.arange(count + 1),
@@ -91,7 +91,9 @@ def warm_up(objective: Objective | None = None) -> None:
     solve_visible(ladder, Objective("reach", "max", "min", target, safe, steps=steps))
     if steps is None:
         start, column, none = np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0)
-        linear.endless(Chain(start, column, none, none))
+        chain = Chain(start, column, none, none)
+        linear.endless(chain)
+        linear.LinearSolver(0, Budget(), True).solve(chain, none, none)
         graph.unite_level(start, column, none, none, none, np.zeros(0, np.int64))
 
 

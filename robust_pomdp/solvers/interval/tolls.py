@@ -8,18 +8,19 @@ from robust_pomdp.solvers.interval.iteration import SMALLEST, Iteration
 from robust_pomdp.solvers.interval.problem import LOST
 
 _BUDGET = 1 / 32  # the part of the width that all tolls together may cost
+_RISES = 4  # of the toll; without a limit, it and the minimiser's answer to it could cycle
 _RESOLUTION = 1e-30  # of a two-double value
 
 
 class Tolls:
-    """A toll is a share of the scale. It aims at precision for the start or, with `all_states`, everywhere."""
+    """A toll is a share of the scale, aimed at precision for the start or, with `all_states`, for all."""
 
     def __init__(self, iteration: Iteration, model: Model, all_states: bool) -> None:
         problem, position = iteration.problem, iteration.position[model.initial_states]
         self._iteration, self._model, self.all_states = iteration, model, all_states
         self._start, self._chances = position[position >= 0], model.initial_probabilities[position >= 0]
         self._least, self._most = max(SMALLEST, problem.negligible), max(-problem.floor, problem.ceiling)
-        self._fitting = 1.0  # never rises, or a minimiser could trade on it
+        self._fitting, self._rises = 1.0, 0
         self.share = 0.0  # of the final toll, once it is chosen
         self.final = self.effect = self._chosen_at = np.zeros(len(iteration.gain))
 
@@ -34,7 +35,9 @@ class Tolls:
         dilution = safe = float((scale / effect).min())
         if not self.all_states:
             dilution = self._start_size() / (float((self._chances * effect[self._start]).sum()) + SMALLEST)
-        self._fitting = min(_BUDGET * width * min(dilution, 1), _BUDGET * safe, self._fitting)
+        fitting = _BUDGET * min(width * min(dilution, 1), safe)
+        self._rises += fitting > 2 * self._fitting
+        self._fitting = fitting if self._rises <= _RISES else min(fitting, self._fitting)
         self.share = max(self._fitting, min(at_least, _BUDGET * safe), _RESOLUTION)
         self.final, self.effect, self._chosen_at = self.share * scale, self.share * effect, values
 

@@ -25,7 +25,7 @@ class Rounds:
     def __init__(self, problem: Problem, model: Model, all_states: bool, budget: Budget) -> None:
         self.problem, self._model, self._all_states, self._budget = problem, model, all_states, budget
         self.certificates: dict[int, Certificate] = {}
-        self._passes = 0
+        self._passes, self._proved = 0, False
 
     @property
     def solution(self) -> Solution:
@@ -53,11 +53,11 @@ class Rounds:
 
     def tighter(self, precision: float, start: Floats | None) -> Iterator[Solution]:
         """Solutions that aim at the precision and then beyond it, until time or digits run out."""
-        for exact_elimination in (False, True):
+        for exact_elimination in (False, True):  # approximate solves fail on the worst-conditioned models
             if len(self.problem.open) and not self._budget.spent:
                 iteration = Iteration(self.problem, self._budget, exact_elimination)
                 yield from self._rounds(iteration, precision, None if exact_elimination else start)
-                if iteration.linear.is_exact or len(self.certificates) == 2:
+                if iteration.linear.is_exact or self._proved:
                     break
         if not self.certificates:
             yield self.solution
@@ -74,7 +74,8 @@ class Rounds:
             self._keep(-1, below := it.certificate())
             it.shift(5 * tolls.effect)
             allowance = np.maximum(4 * tolls.effect, width / 4 * tolls.scale(it.values))
-            if cover(it, tolls.final, allowance):
+            self._proved = cover(it, tolls.final, allowance)
+            if self._proved:
                 self._keep(1, it.certificate())
             self._passes = it.passes
             yield self.solution
