@@ -1,0 +1,1 @@
+"""Controller searches and proofs, spread over the workers of a Dask cluster."""
