@@ -18,6 +18,7 @@ from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.policies.tabulation import tabulate
 from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.cluster.connection import Cluster, connected
 from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.result import Progress, Result
 from robust_pomdp.solvers.warm_up import parts_for, warm_up
@@ -63,6 +64,7 @@ def solve(
     solver: SolverSettings | FileName | None = None,
     start_from: Controller | FileName | None = None,
     exact: bool = False,
+    cluster: "Cluster | None" = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_improvement: Callable[[Controller], None] | None = None,
 ) -> "ControllerResult | VisibleResult":
@@ -72,6 +74,7 @@ def solve(
     `nodes` nodes, that a search finds before it stops gaining, has made `iterations` gradient steps, or
     reaches `time_limit` seconds (60 if neither is given). Ctrl-C returns the best so far.
     `on_improvement` gets each controller that is proved better than those before it.
+    With `cluster` (a Dask client, an address or "local") each worker searches with a seed of its own.
     """
     objective = _objective(model, property)
     settings = solver if isinstance(solver, SolverSettings) else SolverSettings.read(solver)
@@ -85,6 +88,7 @@ def solve(
             raise InputError(
                 "the state is visible, so the optimum is computed and needs no policy to start from"
             )
+        _refuse_cluster(cluster)
         warm_up(parts_for(model, objective, "visible"))
         with (budget := Budget(time_limit or math.inf)).catching_interrupts():
             return solve_visible(
@@ -97,8 +101,15 @@ def solve(
     if start and settings.nodes and start.nodes > settings.nodes:
         raise InputError(f"the controller to start from has {start.nodes} nodes, more than {settings.nodes}")
     warm_up(parts_for(model, objective, "search"))
-    budget = Budget(time_limit or (SEARCH_SECONDS if settings.iterations is None else math.inf))
-    with budget.catching_interrupts():
+    seconds = time_limit or (SEARCH_SECONDS if settings.iterations is None else math.inf)
+    if cluster is not None:
+        with connected(cluster) as client:
+            from robust_pomdp.solvers.cluster.restarts import solve_on_cluster
+
+            return solve_on_cluster(
+                client, family, objective, settings, precision, seconds, start, on_progress, on_improvement
+            )
+    with (budget := Budget(seconds)).catching_interrupts():
         return solve_controller(
             family, objective, settings, precision, budget, start, on_progress, on_improvement
         )
@@ -112,14 +123,19 @@ def evaluate(
     time_limit: float | None = None,
     precision: float = 1e-6,
     exact: bool = False,
+    cluster: "Cluster | None" = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> "ControllerResult | VisibleResult":
-    """Proved bounds on the policy's worst-case value and, in a family, the member that has it."""
+    """Proved bounds on the policy's worst-case value and, in a family, the member that has it.
+
+    With `cluster` (a Dask client, an address or "local") the workers share the members.
+    """
     objective, policy = _objective(model, property), _policy(policy, model)
     _check(time_limit, precision)
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         from robust_pomdp.solvers.interval.solve import evaluate_visible
 
+        _refuse_cluster(cluster)
         warm_up(parts_for(model, objective, "visible"))
         with (budget := Budget(time_limit or math.inf)).catching_interrupts():
             return evaluate_visible(
@@ -135,6 +151,13 @@ def evaluate(
 
     family = _family(model, exact)
     warm_up(parts_for(model, objective, "certify"))
+    if cluster is not None:
+        with connected(cluster) as client:
+            from robust_pomdp.solvers.cluster.subtrees import evaluate_on_cluster
+
+            return evaluate_on_cluster(
+                client, family, objective, _controller(policy), precision, time_limit or math.inf
+            )
     with (budget := Budget(time_limit or math.inf)).catching_interrupts():
         return evaluate_controller(family, objective, _controller(policy), precision, budget)
 
@@ -155,6 +178,11 @@ def _check(time_limit: float | None, precision: float) -> None:
         raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
     if not 0 < precision < 1:
         raise InputError(f"the precision must be between 0 and 1, not {precision}")
+
+
+def _refuse_cluster(cluster: "Cluster | None") -> None:
+    if cluster is not None:
+        raise InputError("one model whose state is visible is solved on one machine; leave the cluster out")
 
 
 def _family(model: Model | Family, exact: bool) -> Family:

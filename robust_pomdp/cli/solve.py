@@ -39,6 +39,7 @@ def solve(
     start_from: Annotated[Path | None, Option(metavar="POLICY.json", help="A controller to improve.")] = None,
     widths: options.Widths = None,
     exact: options.Exact = False,
+    cluster: options.Cluster = None,
     report: reports.Report = None,
     drawing: reports.Drawing = None,
 ) -> None:
@@ -60,6 +61,7 @@ def solve(
         start_from=start_from,
         on_improvement=partial(save_policy, path=output) if output else None,  # a killed run loses little
         exact=exact,
+        cluster=cluster,
     )
     _answer_each(answer, paths, property, constants, widths, as_json, output, report, drawing)
 
@@ -73,6 +75,7 @@ def evaluate(
     precision: options.Precision = 1e-6,
     widths: options.Widths = None,
     exact: options.Exact = False,
+    cluster: options.Cluster = None,
     report: reports.Report = None,
     drawing: reports.Drawing = None,
 ) -> None:
@@ -83,7 +86,12 @@ def evaluate(
     reports.check(report, drawing, None, *paths, _property_file(property))
     paths, policy = options.split_policy(paths)
     answer = partial(
-        api.evaluate, policy=load_policy(policy), time_limit=time_limit, precision=precision, exact=exact
+        api.evaluate,
+        policy=load_policy(policy),
+        time_limit=time_limit,
+        precision=precision,
+        exact=exact,
+        cluster=cluster,
     )
     _answer_each(answer, paths, property, constants, widths, as_json, None, report, drawing)
 

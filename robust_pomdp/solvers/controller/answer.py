@@ -1,8 +1,9 @@
 """A controller with its certificate, and the result that users get."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeAlias
 
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.family import Family
@@ -10,12 +11,14 @@ from robust_pomdp.model.members import member_model
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
-from robust_pomdp.solvers.budget import Budget, cores
+from robust_pomdp.solvers.budget import Budget, thread_pool
 from robust_pomdp.solvers.controller.arena import Arena, build_arena
 from robust_pomdp.solvers.controller.boxes import tolerance
 from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
 from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 from robust_pomdp.solvers.result import Result, within
+
+Prover: TypeAlias = Callable[[Arena, Controller, float, Budget], WorstCase]
 
 _FINEST = 1e-11
 
@@ -64,6 +67,11 @@ class ControllerResult(Result):
         return super().to_json() | {"nodes": self.policy.nodes}
 
 
+def _on_threads(arena: Arena, controller: Controller, precision: float, budget: Budget) -> WorstCase:
+    with thread_pool() as pool:
+        return worst_case(ClosedLoop.of(arena, controller), precision, budget, pool)
+
+
 def result_of(
     arena: Arena,
     controller: Controller,
@@ -71,12 +79,13 @@ def result_of(
     precision: float,
     budget: Budget,
     ended: bool = True,
+    prove: Prover = _on_threads,
 ) -> ControllerResult:
     lower, upper = arena.value_bounds(worst.lower, worst.upper)
     if arena.offset and worst.finished and not within(lower, upper, precision):
         # So small a chance of staying safe is lost in one minus the chance of failing: compute it itself.
         direct = replace(arena, offset=0.0)
-        again = _worst_case(direct, controller, precision, budget)
+        again = prove(direct, controller, precision, budget)
         if again.finished:
             worst, (lower, upper) = again, direct.value_bounds(again.lower, again.upper)
     cancelled = not arena.one_sign and upper - lower <= tolerance(arena, worst.lower, precision)
@@ -95,21 +104,21 @@ def result_of(
 
 
 def evaluate_controller(
-    family: Family, objective: Objective, controller: Controller, precision: float, budget: Budget
+    family: Family,
+    objective: Objective,
+    controller: Controller,
+    precision: float,
+    budget: Budget,
+    prove: Prover = _on_threads,
 ) -> ControllerResult:
     """The worst member for the controller, with proved bounds on its value."""
     arena = build_arena(family, objective)
     result = result_of(
-        arena, controller, _worst_case(arena, controller, precision, budget), precision, budget
+        arena, controller, prove(arena, controller, precision, budget), precision, budget, prove=prove
     )
     if result.value is None and precision > _FINEST:  # the bounds straddle a threshold
         finer = result_of(
-            arena, controller, _worst_case(arena, controller, _FINEST, budget), precision, budget
+            arena, controller, prove(arena, controller, _FINEST, budget), precision, budget, prove=prove
         )
         return finer if finer.upper - finer.lower < result.upper - result.lower else result
     return result
-
-
-def _worst_case(arena: Arena, controller: Controller, precision: float, budget: Budget) -> WorstCase:
-    with ThreadPoolExecutor(cores()) as pool:
-        return worst_case(ClosedLoop.of(arena, controller), precision, budget, pool)

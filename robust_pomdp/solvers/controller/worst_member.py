@@ -35,39 +35,54 @@ class WorstCase:
     boxes: int = 0
     work: int = 0
 
+    @classmethod
+    def at_first(cls, arena: Arena) -> "WorstCase":
+        """Before any box is closed. Until `leaving`, `upper` covers the closed boxes only."""
+        least = arena.gain_range[0]
+        return cls(least, least, np.zeros(len(arena.family.holes), np.int64))
+
+    def joined(self, other: "WorstCase") -> "WorstCase":
+        return replace(
+            other if other.lower > self.lower else self,
+            upper=max(self.upper, other.upper),
+            boxes=self.boxes + other.boxes,
+            work=self.work + other.work,
+        )
+
+    def leaving(self, open_uppers: list[float]) -> "WorstCase":
+        """The end of a search that leaves boxes with these bounds open."""
+        return replace(self, upper=max([self.lower, self.upper, *open_uppers]), finished=not open_uppers)
+
 
 def worst_case(
     loop: ClosedLoop, precision: float, budget: Budget, pool: Executor, *, give_up_at: float = math.inf
 ) -> WorstCase:
     """Ends early, with wider bounds, when the budget is spent or a member gains more than `give_up_at`."""
-    arena, flow = loop.arena, loop.flow
-    least, most = arena.gain_range
-    found = WorstCase(least, least, np.zeros(len(arena.family.holes), np.int64))
-    if (lacking := flow.kind == DECISION).any():
-        if not _has_every_rule(loop, budget):
-            return replace(found, upper=most, finished=False)
-        flow = flow._replace(target=np.where(lacking[flow.target], END, flow.target).astype(np.int32))
-    boxes = [Box(arena.everything, flow, np.zeros(len(flow.kind)), most)]
+    arena, found, boxes = loop.arena, WorstCase.at_first(loop.arena), [whole_box(loop)]
+    if not has_every_rule(loop, budget):
+        return found.leaving([boxes[0].upper])
     # Rounds end by work done, not by time, so the outcome does not depend on how threads are scheduled.
     while boxes and not budget.spent and found.lower <= give_up_at:
         hands = [boxes[i :: cores()] for i in range(min(cores(), len(boxes)))]
         work = _ROUND_WORK if len(hands) == cores() else 0
-        task = partial(_explore, arena, precision, budget, found, work)
+        task = partial(explore, arena, precision, budget, found, work)
         boxes = []
         for outcome, rest in pool.map(task, hands) if len(hands) > 1 else map(task, hands):
-            found = replace(
-                outcome if outcome.lower > found.lower else found,
-                upper=max(found.upper, outcome.upper),
-                boxes=found.boxes + outcome.boxes,
-                work=found.work + outcome.work,
-            )
+            found = found.joined(outcome)
             boxes += rest
         boxes.sort(key=lambda box: -int(box.allowed.sum()))  # small boxes first keeps few of them open
-    upper = max([found.lower, found.upper] + [box.upper for box in boxes])
-    return replace(found, upper=upper, finished=not boxes)
+    return found.leaving([box.upper for box in boxes])
 
 
-def _explore(
+def whole_box(loop: ClosedLoop) -> Box:
+    """All members. It holds only if `has_every_rule`."""
+    flow = loop.flow
+    if (lacking := flow.kind == DECISION).any():
+        flow = flow._replace(target=np.where(lacking[flow.target], END, flow.target).astype(np.int32))
+    return Box(loop.arena.everything, flow, np.zeros(len(flow.kind)), loop.arena.gain_range[1])
+
+
+def explore(
     arena: Arena, precision: float, budget: Budget, found: WorstCase, work: int, stack: list[Box]
 ) -> tuple[WorstCase, list[Box]]:
     """Depth-first for about `work`. `upper` of the outcome covers the boxes that are not returned."""
@@ -126,10 +141,10 @@ def _split(arena: Arena, allowed: Mask, hole: int, losses: Floats) -> list[Mask]
     return parts
 
 
-def _has_every_rule(loop: ClosedLoop, budget: Budget) -> bool:
+def has_every_rule(loop: ClosedLoop, budget: Budget) -> bool:
     """Refuse a controller that lacks a rule where some member gets. False if the budget ran out first."""
     arena = loop.arena
-    stack = [(arena.everything, loop.flow, loop.node)]
+    stack = [(arena.everything, loop.flow, loop.node)] if (loop.flow.kind == DECISION).any() else []
     while stack and not budget.spent:
         allowed, flow, node = stack.pop()
         flow, origin = arena.restrict(flow, allowed)

@@ -1,0 +1,116 @@
+"""The worst member, with its boxes dealt to the workers' threads.
+
+The client holds every open box until the outcome of its task has arrived. So whatever becomes of a
+worker, the bound covers all members.
+"""
+
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from distributed import Client
+
+from robust_pomdp.model.arrays import Mask
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.objective import Objective
+from robust_pomdp.policies.controller import Controller
+from robust_pomdp.solvers.budget import Budget, using_cores
+from robust_pomdp.solvers.cluster.crew import Crew, Station, crew_for
+from robust_pomdp.solvers.controller.answer import ControllerResult, evaluate_controller
+from robust_pomdp.solvers.controller.arena import Arena, build_arena
+from robust_pomdp.solvers.controller.boxes import Box
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
+from robust_pomdp.solvers.controller.worst_member import WorstCase, explore, has_every_rule, whole_box
+from robust_pomdp.solvers.warm_up import parts_for
+
+_LONGEST_ROUND, _SHORTEST_ROUND = 1.0, 0.02  # seconds
+_ROUND_SHARE = 0.1  # of the time so far, so that waiting for a round's end costs a small job little
+_STRIDE = 5_000_000  # edge visits between two looks at the clock
+
+
+class Ticket(NamedTuple):
+    """All that travels of a box."""
+
+    allowed: Mask
+    upper: float
+
+
+def evaluate_on_cluster(
+    client: Client,
+    family: Family,
+    objective: Objective,
+    controller: Controller,
+    precision: float,
+    seconds: float,
+) -> ControllerResult:
+    station = Station(family, objective, controller, parts_for(family, objective, "certify"))
+    with crew_for(client, station, seconds) as crew:
+        return evaluate_controller(
+            family, objective, controller, precision, crew.budget, partial(_worst_case, crew)
+        )
+
+
+def _worst_case(
+    crew: Crew, arena: Arena, controller: Controller, precision: float, budget: Budget
+) -> WorstCase:
+    found = WorstCase.at_first(arena)
+    whole = Ticket(arena.everything, arena.gain_range[1])
+    if budget.spent or not has_every_rule(ClosedLoop.of(arena, controller), budget):
+        return found.leaving([whole.upper])
+    workers = [worker for worker, threads in crew.threads.items() for _ in range(threads)]
+    hands: dict[int, list[Ticket]] = {}  # by seat, which is an index into `workers`
+
+    def deal(seat: int, tickets: list[Ticket]) -> None:
+        """A seat goes on with its own boxes, less a share for each idle one."""
+        seats = [seat, *(other for other in range(len(workers)) if other != seat and other not in hands)]
+        is_scarce = len(tickets) < len(seats)
+        seconds = min(max(_ROUND_SHARE * budget.elapsed * (not is_scarce), _SHORTEST_ROUND), _LONGEST_ROUND)
+        for i, taker in enumerate(seats[: len(tickets)]):
+            hands[taker] = hand = tickets[i :: len(seats)]
+            if not budget.spent:
+                terms = arena.offset, precision, budget.remaining, seconds
+                crew.submit(taker, workers[taker], _explore_hand, taker, hand, found, *terms)
+
+    deal(0, [whole])
+    for seat, (outcome, rest) in crew.reports():
+        del hands[seat]
+        found = found.joined(outcome)
+        deal(seat, rest)
+    return found.leaving([ticket.upper for ticket in chain.from_iterable(hands.values())])
+
+
+def _explore_hand(
+    station: Station,
+    seat: int,
+    hand: list[Ticket],
+    found: WorstCase,
+    offset: float,
+    precision: float,
+    time_limit: float,
+    seconds: float,
+) -> tuple[WorstCase, list[Ticket]]:
+    """Boxes that this worker left open keep their small graphs; others start from the whole closed loop."""
+    budget = Budget(time_limit, interrupt=station.stop)
+    arena, whole = _whole(station, offset)
+    known = station.kept.pop((seat, offset), {})
+    stack = [
+        replace(known.get(allowed.tobytes(), whole), allowed=allowed, upper=upper) for allowed, upper in hand
+    ]
+    del known
+    found, turn = replace(found, boxes=0, work=0), Budget(seconds)
+    with using_cores(1):
+        while stack and not turn.spent and not budget.spent:
+            outcome, stack = explore(arena, precision, budget, found, _STRIDE, stack)
+            found = found.joined(outcome)
+    station.kept[seat, offset] = {box.allowed.tobytes(): box for box in stack}
+    return found, [Ticket(box.allowed, box.upper) for box in stack]
+
+
+def _whole(station: Station, offset: float) -> tuple[Arena, Box]:
+    assert station.controller is not None
+    with station.lock:
+        if offset not in station.kept:
+            arena = replace(build_arena(station.family, station.objective), offset=offset)
+            station.kept[offset] = arena, whole_box(ClosedLoop.of(arena, station.controller))
+        return station.kept[offset]
