@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from robust_pomdp.engine.jit import Array, fast_kernel, inlined, kernel
 from robust_pomdp.engine.krylov import fixed_point
@@ -55,7 +54,7 @@ def assemble(
             p, t = discount * chosen[uint64(slot[k]) + b - first], position[uint64(successor[b])]
             if t < 0:
                 lost += p
-            elif p > 0 and t != np.int64(k):
+            elif p > 0 and t != int64(k):
                 column[size], weight[size] = t, p
                 size += uint64(1)
         start[k + uint64(1)], leak[k] = size, lost
@@ -120,7 +119,7 @@ def eliminate(chain: Chain, drop: float, most: float, factors: Factors, work: Ar
         seen[i] = i
         columns, weights, factor = chain.column, chain.weight, 1.0
         while True:
-            operations += np.int64(last - first)
+            operations += int64(last - first)
             for e in range(first, last):
                 j, amount = uint64(columns[e]), factor * weights[e]
                 if seen[j] == i:
@@ -129,8 +128,8 @@ def eliminate(chain: Chain, drop: float, most: float, factors: Factors, work: Ar
                     dropped += amount
                 else:
                     seen[j], flow[j] = i, amount
-                    if np.int64(j) < i:
-                        _push(heap, earlier_count, np.int64(j))
+                    if int64(j) < i:
+                        _push(heap, earlier_count, int64(j))
                         earlier_count += 1
                     else:
                         later[uint64(later_count)] = j

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from robust_pomdp.engine.jit import Array, kernel
 from robust_pomdp.engine.rows import INTERVALS, KL, L1, crumb
@@ -173,7 +173,7 @@ def unite_level(start: Array, column: Array, high: Array, low: Array, reach: Arr
     """
     for node in range(len(root)):
         for e in range(start[node], start[node + 1]):
-            a, b = node, np.int64(column[e])
+            a, b = int64(node), int64(column[e])
             if abs(high[a] - high[b] + (low[a] - low[b])) <= min(reach[a], reach[b]):
                 while root[a] != root[b]:  # Rem's algorithm
                     if root[a] < root[b]:

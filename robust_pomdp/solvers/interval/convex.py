@@ -49,7 +49,7 @@ class ConvexRows:
         for row in np.unique(self._owner[(self.lower == 0) & (self.upper > 0)]):
             span = slice(*self._start[row : row + 2])
             upper = self.upper[span]
-            optional = np.flatnonzero((self.lower[span] == 0) & (upper > 0))
+            optional = np.flatnonzero((self.lower[span] == 0) & (upper > 0)).tolist()
             if len(optional) > limits.CONVEX_REMOVABLE or not all(
                 upper.sum() - upper[list(removed)].sum() < 1 or self._supports(row, upper > 0, list(removed))
                 for size in range(1, len(optional) + 1)

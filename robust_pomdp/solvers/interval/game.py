@@ -50,13 +50,13 @@ def game_of(model: Model, objective: Objective, sign: int) -> Game:
         per_choice = per_state + per_choice if len(per_choice) else per_state
     balls = model.row_sets if isinstance(model.row_sets, Balls) else None
     return Game(
-        np.require(model.choice_start, np.int64, "CAW"),
-        np.require(model.branch_start, np.int64, "CAW"),
-        np.require(model.successor, np.int32, "CAW"),
-        np.require(model.probability.lower, np.float64, "CAW"),
-        np.require(model.probability.upper, np.float64, "CAW"),
+        np.require(model.choice_start, np.int64, ["C", "A", "W"]),
+        np.require(model.branch_start, np.int64, ["C", "A", "W"]),
+        np.require(model.successor, np.int32, ["C", "A", "W"]),
+        np.require(model.probability.lower, np.float64, ["C", "A", "W"]),
+        np.require(model.probability.upper, np.float64, ["C", "A", "W"]),
         {"l1": rows.L1, "kl": rows.KL}[balls.distance] if balls else rows.INTERVALS,
-        np.require(balls.radius, np.float64, "CAW") if balls else np.zeros(0),
+        np.require(balls.radius, np.float64, ["C", "A", "W"]) if balls else np.zeros(0),
         per_choice,
         picked(rewards.branch),
         float(objective.discount) if objective.kind == "discounted" else 1.0,

@@ -13,6 +13,7 @@ _FIRST_DROP = 1 / 256
 _MOST_ENTRIES = 200_000_000
 _MOST_OPERATIONS = 3e10
 _OPERATIONS_A_SECOND = 3e8  # roughly; keeps one elimination from long outlasting the budget
+_THRIFT = 40.0  # operations an entry beyond which dropping more is tried first
 _SWEEPS = 60  # after which a finer elimination is the better buy
 _ENTRY_COST = 12  # of making an entry of the factors, in operations like those of a sweep
 
@@ -89,13 +90,13 @@ class LinearSolver:
                 continue
             if self._sweeps > 2 * self._price:
                 self._drop /= 2
-            elif self._price > 8 * self._sweeps:
-                self._drop = min(2 * self._drop, self._coarsest)
+            elif self._price > 6 * self._sweeps:
+                self._drop = min(3 * self._drop, self._coarsest)
             break
         return x if np.isfinite(x).all() else np.zeros(len(b))
 
     def _eliminate(self, chain: Chain) -> bool:
-        """Where the factors fill up, drop more unless that has failed, and only then make more room."""
+        """Where the factors fill up or cost too much, drop more unless that has failed, and only then make more room."""
         count, entries = len(chain.leak), int(chain.start[-1])
         room = count**2 + 1 if count <= SMALL else 12 * (entries + count)
         work, marks = np.empty((2, count)), np.empty((3, count + 1), np.int32)
@@ -104,10 +105,11 @@ class LinearSolver:
             if len(self._column) < (room := min(room, _MOST_ENTRIES)):
                 room = min(room + room // 4, _MOST_ENTRIES)
                 self._column, self._weight = np.empty(room, np.int32), np.empty(room)
-            factors = Factors(
-                *np.empty((2, count + 1), np.int32), self._column, self._weight, np.empty(count)
-            )
+            front, back = np.empty((2, count + 1), np.int32)
+            factors = Factors(front, back, self._column, self._weight, np.empty(count))
             most = min(_OPERATIONS_A_SECOND * (self._budget.remaining + 1), _MOST_OPERATIONS)
+            if self._drop < self._coarsest:
+                most = min(most, _THRIFT * (entries + count))
             operations = elimination.eliminate(chain, self._drop, most, factors, work, marks)
             if operations >= 0:
                 fill = int(factors.front[-1] + factors.back[0] - factors.back[-1])

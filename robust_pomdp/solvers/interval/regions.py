@@ -7,7 +7,7 @@ import numpy as np
 from robust_pomdp.engine import graph
 from robust_pomdp.engine.bellman import Game
 from robust_pomdp.engine.rows import INTERVALS
-from robust_pomdp.model.arrays import Ints, Mask, owners
+from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 
 
 class Attractor(NamedTuple):
@@ -95,9 +95,7 @@ class Graph:
     def _needed(self, agent_helps: bool, among: Mask) -> Ints:
         return among.astype(np.int32) if agent_helps else self.offered * among
 
-    def _extended(
-        self, seeds: Ints, nature_helps: bool, spare: np.ndarray, hit: Mask, needed: Ints
-    ) -> Attractor:
+    def _extended(self, seeds: Ints, nature_helps: bool, spare: Floats, hit: Mask, needed: Ints) -> Attractor:
         count = len(self.moving)
         queue, depth, choice = (
             np.empty(count, np.int32),
@@ -105,10 +103,8 @@ class Graph:
             self.game.choice_start.copy(),
         )
         queue[: len(seeds)] = seeds
-        size = graph.attract(
-            *(self._start, self._entry, self.owner, self._branch_owner, self.game.upper, nature_helps),
-            *(spare, hit, needed, queue, len(seeds), depth, choice),
-        )
+        ways = self._start, self._entry, self.owner, self._branch_owner, self.game.upper
+        size = graph.attract(*ways, nature_helps, spare, hit, needed, queue, len(seeds), depth, choice)
         inside = np.zeros(count, bool)
         inside[queue[:size]] = True
         return Attractor(inside, queue[:size], depth, choice, hit)

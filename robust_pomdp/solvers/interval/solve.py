@@ -124,7 +124,7 @@ class _Run:
         model, objective = self.model, self.objective
         game, moving = game_of(model, objective, self.sign), ends_of(objective, model.state_count)[1]
         game, answering = self._with_sets(game, None)
-        given = policy and plan_of(policy, model, game, moving, self.steps)
+        given = plan_of(policy, model, game, moving, self.steps) if policy else None
         history = []
         for solution in self._solutions(game, answering, moving, given):
             solution = replace(solution, plan=given or solution.plan)
@@ -202,7 +202,8 @@ class _Run:
     def _suffices(self, result: VisibleResult, least: float) -> bool:
         ends = result.values if self.all_states else Intervals(*np.array([[result.lower], [result.upper]]))
         ends = ends.take(ends.lower != ends.upper)
-        size = np.minimum(np.abs(ends.lower), np.abs(ends.upper)).clip(max(least, _UNRESOLVED), 1e308)
+        size = np.minimum(np.abs(ends.lower), np.abs(ends.upper)).clip(max(least, _UNRESOLVED), 1e300)
+        size[(ends.lower < 0) & (ends.upper > 0)] *= 1e4  # no relative precision can be had at 0
         return result.value is not None and bool((ends.upper - ends.lower <= self.precision * size).all())
 
     def _verdict(self, solution: Solution, values: Intervals) -> bool | None:
