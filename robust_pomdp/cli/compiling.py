@@ -16,10 +16,15 @@ class _FirstCompilation(event.Listener):
         self._parts, self._seen = parts, False
         self.helper: subprocess.Popen[bytes] | None = None
 
-    def on_start(self, _: event.Event) -> None:
+    def on_start(self, start: event.Event) -> None:
         if self._seen:
             return
         self._seen = True
+        if start.data["dispatcher"].stats.cache_path is None:
+            print(
+                "Compiling kernels. To keep them, set NUMBA_CACHE_DIR to a writable folder.", file=sys.stderr
+            )
+            return
         print("Compiling kernels. This happens once and takes up to half a minute.", file=sys.stderr)
         if self._parts:
             code = f"from robust_pomdp.solvers.warm_up import warm_up; warm_up({self._parts})"

@@ -1,6 +1,7 @@
 """The compiler settings that kernels share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -11,7 +12,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
-    return cast(Callable[[Function], Function], numba.njit(nogil=True, error_model="numpy", **options))
+    compiler = partial(numba.njit, nogil=True, error_model="numpy", **options)
+
+    def compiled(function: Function) -> Function:
+        try:
+            return cast(Function, compiler(function))
+        except RuntimeError:  # no folder for the cache is writable, as for a service user without a home
+            return cast(Function, compiler(function, cache=False))
+
+    return compiled
 
 
 def kernel(function: Function) -> Function:
