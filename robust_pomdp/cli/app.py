@@ -22,7 +22,7 @@ for command in (
     credit_study.credit_study,
     bench.bench,
 ):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)  # whole, where the list would cut it at the line's end
 
 
 def _show_version(wanted: bool) -> None:

@@ -148,7 +148,7 @@ def export(
 
 
 def examples(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="By default, all.")] = None,
+    names: Annotated[list[str] | None, Argument(metavar="NAME", help="By default, all.")] = None,
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put them.")] = Path(
         "models"
     ),

@@ -22,6 +22,8 @@ def info(paths: options.Models, constants: options.Constants = None, as_json: op
     if as_json:
         print(json_text(facts))
         return
+    for ranges in (facts["variables"], *facts["rewards"].values()):
+        ranges |= {name: "{} to {}".format(*ends) for name, ends in ranges.items() if isinstance(ends, list)}
     for name, fact in facts.items():
         if isinstance(fact, dict) and fact:
             print(f"{name}:", *(f"  {key}: {_plain(value)}" for key, value in fact.items()), sep="\n")
@@ -31,7 +33,8 @@ def info(paths: options.Models, constants: options.Constants = None, as_json: op
 
 def convert(
     paths: Annotated[
-        list[Path], Argument(metavar="MODEL [OUTPUT]", help="The model, and where to write it.")
+        list[Path],
+        Argument(metavar="MODEL [OUTPUT]", help="The model and, unless -o names it, the file to write."),
     ],
     output: Annotated[Path | None, Option("--output", "-o", help="A .umb, .tra, .drn or .csv file.")] = None,
     constants: options.Constants = None,

@@ -10,7 +10,7 @@ from robust_pomdp.model.errors import InputError
 
 Models: TypeAlias = Annotated[
     list[Path],
-    Argument(metavar="MODEL...", help="A model file or sketch folder. Several files make a family."),
+    Argument(metavar="MODEL", help="A model file or sketch folder. Several files make a family."),
 ]
 ModelsAndPolicy: TypeAlias = Annotated[
     list[Path], Argument(metavar="MODEL... POLICY.json", help="The model, as for solve, and then the policy.")
@@ -19,7 +19,7 @@ Property: TypeAlias = Annotated[
     str | None, Option("--property", "-p", help="A PRISM property or a file of them; by default the model's.")
 ]
 Constants: TypeAlias = Annotated[
-    list[str] | None, Option("--constants", "-c", metavar="N=20,eps=0.1", help="Values of open constants.")
+    list[str] | None, Option("--constants", "-c", metavar="N=20,eps=0.1", help="Set constants, or fix holes.")
 ]
 AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON, one object a line, and nothing else.")]
 Precision: TypeAlias = Annotated[float, Option(help="The relative distance between the proved bounds.")]
@@ -38,7 +38,8 @@ Widths: TypeAlias = Annotated[
 
 
 def split_policy(paths: list[Path]) -> tuple[list[Path], Path]:
-    if len(paths) < 2:
+    is_json = [path.suffix.lower() == ".json" for path in paths]
+    if len(paths) < 2 or (is_json[0] and not is_json[-1]):
         raise InputError("give the model and then the policy file")
     return paths[:-1], paths[-1]
 
@@ -48,7 +49,8 @@ def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | N
     if path is None:
         return
     if suffixes and path.suffix.lower() not in suffixes:
-        raise InputError(f"{path}: the name must end in {' or '.join(suffixes)}")
+        listed = " or ".join(suffixes).replace(" or ", ", ", max(len(suffixes) - 2, 0))
+        raise InputError(f"{path}: the name must end in {listed}")
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file")
     if not path.parent.is_dir():

@@ -22,7 +22,7 @@ def solve(
     as_json: options.AsJson = False,
     time_limit: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="Loading excluded. A controller search takes at most 60."),
+        Option(metavar="SECONDS", help="Loading excluded. For a controller search, 60 by default."),
     ] = None,
     precision: options.Precision = 1e-6,
     nodes: Annotated[

@@ -139,7 +139,9 @@ def _bounds(rows: Cells, columns: list[str], default: str | None = None) -> Inte
         given, lacking = (lower, upper) if lower in rows else (upper, lower)
         raise InputError(f'the header has a column for "{given}" but none for "{lacking}"')
     if exact not in rows and lower not in rows:
-        raise InputError(f'the header needs a column "{exact}", or "{lower}" and "{upper}"')
+        raise InputError(
+            f'the header needs a column "{exact}", or "{lower}" and "{upper}"; for a log, use `learn`'
+        )
     blank = (pl.lit(None, pl.String).alias(column) for column in columns if column not in rows)
     rows = rows.with_columns(*blank).with_columns(pl.col(exact).fill_null(pl.lit(default, pl.String)))
     is_bounded = (rows.frame[lower].is_not_null() | rows.frame[upper].is_not_null()).to_numpy()

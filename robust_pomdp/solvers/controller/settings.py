@@ -58,6 +58,9 @@ class SolverSettings:
         path = Path(source)
         if not path.exists() and (named := bundled("solvers") / f"{source}.toml").is_file():
             path = named
+        elif not path.exists() and path.stem == str(source):
+            files = bundled("solvers").glob("*.toml")
+            raise unknown("solver", path.stem, (f.stem for f in files if not f.stem.startswith("credit-")))
         with blaming(path):
             try:
                 table = tomllib.loads(read_text(path))
