@@ -1,0 +1,1 @@
+"""Benchmarks: suites of commands, run one process at a time and filed as tables."""
