@@ -1,0 +1,123 @@
+"""The inputs of features.toml: `feature_inputs.py DIMENSION SMALL LARGE [FILE...]`.
+
+The folders small, large and tenfold get the same file names. DIMENSION has the two sizes given, and then
+ten times the larger. Of the model formats, only the FILEs named are written.
+"""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+
+# Stock falls by chance, and an order refills it. The shop has an unknown demand for each season.
+WAREHOUSE = """mdp
+module warehouse
+  stock : [0..{last}] init {last};
+  day : [0..{last}];
+  [wait] day<{last} -> [0.2,0.4] : (day'=day+1) + [0.3,0.5] : (day'=day+1) & (stock'=max(stock-1,0))
+    + [0.1,0.3] : (stock'=max(stock-3,0)) + [0.05,0.15] : (day'=max(day-1,0));
+  [order] day<{last} -> [0.6,0.8] : (day'=day+1) & (stock'=min(stock+4,{last}))
+    + [0.2,0.4] : (stock'=max(stock-1,0));
+endmodule
+label "closed" = day={last};
+rewards "cost"
+  [order] true : 2;
+  stock<{last}/2 : 3;
+endrewards
+"""
+SHOP = """pomdp
+{holes}
+observable "low" = stock<2;
+module shop
+  stock : [0..{top}] init 2;
+  season : [0..{last}];
+  [wait] true -> {demand} : (stock'=max(stock-1,0)) + 0.1 : (season'=mod(season+1,{last}+1))
+    + 0.9-{demand} : true;
+  [order] true -> 0.7 : (stock'=min(stock+3,{top})) + 0.3 : (stock'=max(stock-1,0));
+endmodule
+rewards "cost"
+  [order] true : 2;
+  true : stock=0 ? 10 : stock/{top};
+endrewards
+"""
+
+
+def warehouse(states: int, folder: Path, files: list[str]) -> None:
+    (folder / "model.prism").write_text(WAREHOUSE.format(last=math.isqrt(states) - 1))
+    (folder / "model.props").write_text('Rmin=? [ F "closed" ]')
+    if files:
+        import robust_pomdp as rp
+
+        model = rp.load(folder / "model.prism")
+        for name in files:
+            if name == "policy.json":
+                rp.save_policy(rp.solve(model, folder / "model.props").policy, folder / name)
+            else:
+                rp.save(model, folder / name)
+
+
+def shop(folder: Path, members: int = 1000, nodes: int = 3, levels: int = 40) -> None:
+    """Each hole has ten options, so `members` is a power of ten."""
+    holes = [f"demand{season}" for season in range(round(math.log10(members)))]
+    demand = "".join(f"season={season} ? {hole} : " for season, hole in enumerate(holes))
+    declared = "\n".join(f"hole double {hole} in {{0.1..0.55:0.05}};" for hole in holes)
+    (folder / "shop").mkdir()
+    sketch = SHOP.format(holes=declared, demand=f"({demand}0.3)", last=7, top=levels - 1)
+    (folder / "shop/sketch.templ").write_text(sketch)
+    (folder / "shop/sketch.props").write_text("Rmin=? [ Cdiscount=0.98 ]")
+    generator, rules = np.random.default_rng(0), []
+    for node, low in np.ndindex(nodes, 2):
+        orders = generator.uniform(0, 0.2) + 0.7 * low
+        choices = [
+            {"action": "wait", "next": (node + 1) % nodes, "probability": 1 - orders},
+            {"action": "order", "next": int(generator.integers(nodes)), "probability": orders},
+        ]
+        rules.append({"node": node, "observation": {"low": bool(low)}, "choices": choices})
+    head = {"format": "robust-pomdp-controller", "version": 1, "nodes": nodes, "initial_node": 0}
+    (folder / "policy.json").write_text(json.dumps(head | {"rules": rules}))
+
+
+def ring(states: int, folder: Path) -> None:
+    """A Cassandra file: walk round a ring, and collect where a noisy beacon is on."""
+    lines = ["discount: 0.95", "values: reward", f"states: {states}", "actions: walk collect"]
+    lines += ["observations: on off", "start: uniform"]
+    for state in range(states):
+        is_lit, after = state % 7 == 0, (state + 1) % states
+        lines += [f"T: * : {state} : {after} 0.8", f"T: * : {state} : {state} 0.2"]
+        lines += [f"O: * : {state}", "0.9 0.1" if is_lit else "0.2 0.8"]
+        lines.append(f"R: collect : {state} : * : * {5 if is_lit else -2}")
+    (folder / "ring.pomdp").write_text("\n".join(lines) + "\n")
+
+
+def log(rows: int, folder: Path) -> None:
+    import polars as pl
+
+    generator, states = np.random.default_rng(0), min(rows // 50, 2000)
+    state, action = generator.integers(states, size=rows), generator.integers(3, size=rows)
+    following = (state + 5 * action + generator.integers(6, size=rows)) % states
+    columns = {"state": state, "action": action, "reward": generator.random(rows).round(2)}
+    pl.DataFrame(columns | {"next_state": following}).write_csv(folder / "log.csv")
+
+
+def main(dimension: str, small: str, large: str, *files: str) -> None:
+    for name, size in (("small", int(small)), ("large", int(large)), ("tenfold", 10 * int(large))):
+        (folder := Path(name)).mkdir()
+        match dimension:
+            case "states":
+                warehouse(size, folder, list(files))
+            case "hidden states":
+                ring(size, folder)
+            case "family states":
+                shop(folder, levels=size // 8)
+            case "members" | "nodes":
+                shop(folder, **{dimension: size})
+            case "rows":
+                log(size, folder)
+            case _:
+                sys.exit(f"unknown dimension {dimension}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,31 @@
+"""The interval chain that a controller induces: save it, and time our proof once it is in memory.
+
+python -m robust_pomdp.bench.drivers.chain MODEL CONTROLLER.json CHAIN.umb
+"""
+
+import json
+import sys
+import time
+
+from robust_pomdp.api import evaluate
+from robust_pomdp.formats.load import load, save
+from robust_pomdp.solvers.budget import Budget, thread_pool
+from robust_pomdp.solvers.controller.answer import ControllerResult
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
+from robust_pomdp.solvers.controller.worst_member import worst_case
+
+
+def main(model: str, controller: str, copy: str) -> None:
+    result = evaluate(load(model), controller)
+    assert isinstance(result, ControllerResult)
+    loop = ClosedLoop.of(result.arena, result.policy)
+    with thread_pool() as pool:
+        began = time.perf_counter()
+        worst_case(loop, 1e-6, Budget(), pool)
+        seconds = time.perf_counter() - began
+    save(chain := result.closed_loop, copy)
+    print(json.dumps({"seconds": seconds, "states": chain.state_count, "property": chain.properties}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
