@@ -14,6 +14,7 @@ from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 from robust_pomdp.solvers.interval import linear
 from robust_pomdp.solvers.interval.iteration import Iteration
 
+_REACH = 16.0
 _PASSES = 200
 _CYCLING = 30  # passes after which values may only rise
 _CRAWL = 6  # passes after which changes are carried along whole paths
@@ -26,7 +27,7 @@ class Plateaus:
         self._iteration = iteration
         self.group, self.leaders = np.arange(len(iteration.gain)), np.arange(len(iteration.gain))
         self._position = iteration.position.copy()
-        self._reach = 16.0  # in bonuses; grows whenever it was not enough
+        self.reach = _REACH  # in bonuses; grows whenever it was not enough
 
     def chain(self, gaining: Ints) -> tuple[Chain, bool, Floats | float]:
         """The chain in which whoever gains most leads, whether it ends, and the chances of a bonus."""
@@ -46,23 +47,23 @@ class Plateaus:
         """
         x, states = self._iteration.x, self._iteration.problem.open
         high, low = x[states[self.leaders]].T.copy()
-        apart, first_reach = np.arange(len(high)), self._reach
+        apart, first_reach = np.arange(len(high)), self.reach
         while True:
-            reach = np.where(lingering, np.minimum(self._reach * bonus, limit), -1.0)
+            reach = np.where(lingering, np.minimum(self.reach * bonus, limit), -1.0)
             graph.unite_level(chain.start, chain.column, high, low, reach, root)
             if (root != apart).any():
                 break
             if (reach == limit)[lingering].all():
-                self._reach = first_reach
+                self.reach = first_reach
                 return False
-            self._reach *= 4
+            self.reach *= 4
         rising, highest = np.lexsort((low, high)), apart.copy()
         highest[root[rising]] = rising
         x[states] = x[states[self.leaders[highest[root[self.group]]]]]
         kept, renumbered = np.unique(root, return_inverse=True)
         self.group, self.leaders = renumbered[self.group], self.leaders[kept]
         self._position[states] = self.group
-        self._reach *= 3
+        self.reach *= 3
         return True
 
 
@@ -96,15 +97,18 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
         fading = wanted / limit / 8 * ~resting  # keeps the rise finite where the play all but never ends
         chain.leak[:] += fading
         excess, tolerance = (it.gain[leaders] + wanted) * ~resting, np.where(resting, limit, wanted / 3)
+        # A plateau's leader may be a poor one, and must not pull it down.
+        excess *= (excess > 0) | (np.bincount(plateaus.group) == 1)
         if turn >= _CYCLING or (turn < _CRAWL and len(gaining) <= len(leaders) // 500):  # only raise
             excess *= excess > wanted / 2
         familiar = turn > 0 and it.is_familiar(changes)
         rise = it.linear.solve(chain, excess, tolerance, familiar)
-        if turn >= _CYCLING or (rise > limit).any():
+        if turn >= _CYCLING or (np.abs(rise) > limit).any():
             faded = it.linear.solve(chain, fading, tolerance / limit / 8, True)
             if (lingering := faded > 1 / 4).any():
                 if not plateaus.join(chain, root, lingering, bonus[leaders], limit):
                     allowance = 16 * allowance
                 continue
         it.shift(rise[plateaus.group])
+        plateaus.reach = max(plateaus.reach / 9, _REACH)
     return False

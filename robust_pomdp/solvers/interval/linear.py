@@ -96,7 +96,7 @@ class LinearSolver:
         return x if np.isfinite(x).all() else np.zeros(len(b))
 
     def _eliminate(self, chain: Chain) -> bool:
-        """Where the factors fill up or cost too much, drop more unless that has failed, and only then make more room."""
+        """Where the factors grow too large, drop more; only if that has failed, make more room."""
         count, entries = len(chain.leak), int(chain.start[-1])
         room = count**2 + 1 if count <= SMALL else 12 * (entries + count)
         work, marks = np.empty((2, count)), np.empty((3, count + 1), np.int32)
