@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
+from robust_pomdp.cli import options
 from robust_pomdp.model.errors import InputError, unknown
 
 
@@ -38,10 +39,12 @@ def bench(
         Literal["missing", "changed", "all"],
         Option(help="Which runs to make; changed adds those made with other code, settings or inputs."),
     ] = "changed",
+    cluster: options.Cluster = None,
 ) -> None:
     """Run benchmark suites, or solve a folder of models, and write JSON, tables and plots."""
     from robust_pomdp.bench.session import Bench
     from robust_pomdp.formats.bundled import bundled
+    from robust_pomdp.solvers.cluster.connection import executor_on
 
     given = [*(changes or ()), *(f"{n}={text}" for n, text in (("seed", seeds), ("solver", solvers)) if text)]
     values = dict(map(_change, given))
@@ -58,18 +61,22 @@ def bench(
         if not any(each.chosen([pattern]) for each in benches):
             raise unknown("case", pattern, {run.case for each in benches for run in each.runs})
     benches = [each for each in benches if each.chosen(only or ())]
-    for each in benches:
-        each.run(each.chosen(only or ()), redo=redo, on_progress=lambda line: print(line, file=sys.stderr))
-        print(each.markdown(), flush=True)
+    with executor_on(cluster) as executor:
+        for each in benches:
+            runs = each.chosen(only or ())
+            each.run(
+                runs, redo=redo, executor=executor, on_progress=lambda line: print(line, file=sys.stderr)
+            )
+            print(each.markdown(), flush=True)
     print(f"The results are in {output}.", file=sys.stderr)
     raise Exit(0 if all(each.is_sound() for each in benches) else 1)
 
 
 def _change(text: str) -> tuple[str, list[Any]]:
-    name, _, options = (part.strip() for part in text.partition("="))
-    if not name or not options:
+    name, _, values = (part.strip() for part in text.partition("="))
+    if not name or not values:
         raise InputError(f'expected NAME=VALUE after --set, found "{text}"')
-    return name, [_value(option.strip()) for option in options.split(",")]
+    return name, [_value(option.strip()) for option in values.split(",")]
 
 
 def _value(text: str) -> Any:

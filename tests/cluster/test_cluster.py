@@ -1,36 +1,24 @@
 import os
+import runpy
 import signal
 import socket
 import threading
 import time
-from itertools import combinations
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import robust_pomdp as rp
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.solvers.budget import using_cores
 from robust_pomdp.solvers.cluster import connection
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
 
-MODELS = Path(__file__).parents[2] / "models"
-
-# A toll is due for each pair of holes that differ, so the worst member is a maximum cut: many boxes.
-CUTS = """pomdp
-{holes}
-observable "done" = x={count};
-module walk
-  x : [0..{count}] init 0;
-  [step] x<{count} -> 0.5 : (x'=x+1) + 0.5 : true;
-  [idle] x<{count} -> true;
-endmodule
-rewards "toll"
-{tolls}
-endrewards
-"""
+ROOT = Path(__file__).parents[2]
+MODELS = ROOT / "models"
+cuts = runpy.run_path(str(ROOT / "benchmarks" / "cluster_scaling.py"))["cuts"]
 
 
 @pytest.fixture(scope="module")
@@ -43,19 +31,6 @@ def client():
 def two_workers(client):
     client.wait_for_workers(2, timeout=60)
     return client
-
-
-def cuts(folder, count):
-    """A family, its one sensible controller, and the worst value by enumeration."""
-    pairs = list(combinations(range(count), 2))
-    tolls = np.random.default_rng(0).integers(50, 150, len(pairs))
-    holes = "\n".join(f"hole int h{i} in {{0, 1}};" for i in range(count))
-    lines = [f"  [step] x={x} : h{i}=h{j} ? 0 : {tolls[x]};" for x, (i, j) in enumerate(pairs)]
-    (folder / "sketch.templ").write_text(CUTS.format(holes=holes, tolls="\n".join(lines), count=len(pairs)))
-    (folder / "sketch.props").write_text(f'R{{"toll"}}min=? [ F x={len(pairs)} ]')
-    family, members = rp.load(folder), np.arange(2**count)
-    paid = sum(toll * ((members >> i ^ members >> j) & 1) for toll, (i, j) in zip(tolls, pairs, strict=True))
-    return family, rp.tabulate(family, lambda _: "step"), 2 * paid.max()
 
 
 def once_busy(client, act):
@@ -111,8 +86,6 @@ def test_a_refusal_leaves_nothing_on_the_workers(two_workers, tmp_path):
 
 
 def test_restarts_return_the_best_seed_and_the_best_bound(two_workers):
-    from robust_pomdp.solvers.budget import using_cores
-
     family, improvements = rp.load(MODELS / "maintenance"), []
     with using_cores(1):
         alone = [rp.solve(family, iterations=60, seed=seed) for seed in (3, 4)]
@@ -122,6 +95,20 @@ def test_restarts_return_the_best_seed_and_the_best_bound(two_workers):
     assert result.iterations == sum(one.iterations for one in alone)
     assert rp.evaluate(family, improvements[-1]).value == pytest.approx(result.value, rel=3e-6)
     assert result.worst_model.state_count > 0
+
+
+def test_the_model_travels_once(two_workers, tmp_path, monkeypatch):
+    family, controller, worst = cuts(tmp_path, 9)
+    sent = []
+    monkeypatch.setattr(
+        type(family), "__getstate__", lambda self: sent.append(1) or vars(self), raising=False
+    )
+    before = two_workers.run(lambda dask_worker: dask_worker.state.executed_count)
+    result = rp.evaluate(family, controller, cluster=two_workers)
+    after = two_workers.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert result.lower <= worst <= result.upper
+    assert all(after[worker] > before[worker] for worker in before)
+    assert len(sent) == 1
 
 
 def test_ctrl_c_leaves_bounds_that_cover_the_open_boxes(two_workers, tmp_path):
@@ -187,10 +174,20 @@ def test_a_missing_extra_is_named(monkeypatch):
         pass
 
 
+@pytest.mark.parametrize(
+    ("address", "cause"), [(" ", "empty"), ("127.0.0.1", "missing port"), (8786, "a Dask client, an address")]
+)
+def test_a_malformed_address_is_refused(address, cause):
+    with pytest.raises(InputError, match=cause), connection.connected(address):
+        pass
+
+
 def test_an_address_without_a_scheduler_is_refused(monkeypatch):
     monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(InputError, match="no Dask scheduler"), connection.connected(address):
+            pass
+        with pytest.raises(InputError, match="needs keys"), connection.connected(f"tls://{address}"):
             pass

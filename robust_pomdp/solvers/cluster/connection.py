@@ -3,6 +3,7 @@
 import logging
 import signal
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
@@ -44,6 +45,16 @@ def connected(cluster: Cluster) -> Iterator["Client"]:
 
 
 @contextmanager
+def executor_on(cluster: "Cluster | None") -> Iterator[Executor | None]:
+    """For tasks that share nothing. None without a cluster."""
+    if cluster is None:
+        yield None
+        return
+    with connected(cluster) as client:
+        yield client.get_executor(pure=False)
+
+
+@contextmanager
 def local_client(workers: int) -> Iterator["Client"]:
     """Worker processes of one thread each, on loopback.
 
@@ -74,19 +85,24 @@ def local_client(workers: int) -> Iterator["Client"]:
 
 def dask_setup(_: object) -> None:
     """Dask calls this in each local worker. Ctrl-C reaches them too, and they must live to report."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def _client_at(address: str) -> "Client":
-    from distributed import Client
+    from distributed import Client, Security
+    from distributed.comm import get_address_host_port
 
     if not address:
         raise InputError('the cluster\'s address is empty; give HOST:PORT or "local"')
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        get_address_host_port(address)
     except ValueError as error:
         raise InputError(f'"{address}" is neither "local" nor a scheduler\'s HOST:PORT: {error}') from None
-    except (OSError, TypeError) as error:
+    if address.startswith(("tls:", "wss:")) and not Security().get_connection_args("client")["ssl_context"]:
+        raise InputError(f"{address} needs keys: set distributed.comm.tls in Dask's configuration")
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
         raise InputError(f"no Dask scheduler could be reached at {address}: {error}") from None
 
 
