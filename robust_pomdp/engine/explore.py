@@ -34,7 +34,7 @@ STATES_FULL, ROWS_FULL, OUTCOMES_FULL, BRANCHES_FULL, CHOICES_FULL, SLOTS_FULL =
 TOO_MANY_CHOICES, BAD_GUARD, BAD_PROBABILITY, BAD_SUM, BAD_UPDATE, BAD_REWARD = range(11, 17)
 
 WORD, SHIFT, MASK, LOW, HIGH = range(5)  # the columns of `Commands.variables`
-STATE, MOVE, RANK, ALIVE, CHOICES, BRANCHES, SLOTS, OUTCOMES = range(8)  # the entries of `Work.progress`
+STATE, MOVE, RANK, ALIVE, CHOICES, BRANCHES, SLOTS, OUTCOMES, CASES = range(9)  # the entries of `progress`
 _NOISE = 1e-14  # the rounding error that a computed probability may carry
 _SORTED_LENGTH = 64  # rows up to this length are sorted, so that equal ones are found equal
 
@@ -314,6 +314,7 @@ def explore(
                     return status
                 leaf = FAULTY
             root = settle(machine, switches, progress[SLOTS], leaf) if is_sketch else leaf
+            progress[CASES] += root == AGAIN
         if root == NO_ROOM:
             return SWITCHES_FULL
         if is_sketch and root != DISABLED:

@@ -226,27 +226,30 @@ def tabulate(
     roots: Array,
     item: int,
     case_limit: int,
-) -> tuple[int, int]:
-    """From `item` on, find each item's diagram of `tuples` of values. Returns why and where it stopped."""
+) -> tuple[int, int, int]:
+    """From `item` on, find each item's diagram of `tuples` of values.
+
+    Returns why and where it stopped, and after how many evaluations.
+    """
     evaluations = 0
     while item < len(roots):
         if evaluations > EVALUATIONS_PER_CALL:
-            return PAUSED, item
+            return PAUSED, item, evaluations
         for variable in range(len(columns)):
             machine.memory[variable] = columns[variable, item]
         root, last = AGAIN, evaluations + case_limit
         while root == AGAIN:
             evaluations += 1
             if evaluations > last:
-                return TOO_MANY_CASES, item
+                return TOO_MANY_CASES, item, evaluations
             at = reserve(tuples, len(expressions))
             if at == FULL:
-                return KEYS_FULL, item
+                return KEYS_FULL, item, evaluations
             for i in range(len(expressions)):
                 tuples.reals[at + i] = evaluate(machine, expressions[i])
             root = settle(machine, switches, item, intern(tuples, len(expressions)))
         if root == NO_ROOM:
-            return SWITCHES_FULL, item
+            return SWITCHES_FULL, item, evaluations
         roots[item] = root
         item += 1
-    return DONE, item
+    return DONE, item, evaluations

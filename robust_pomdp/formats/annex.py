@@ -4,7 +4,6 @@ It keeps definitions, properties and notes, and the true spelling of names that 
 Whatever changes a model's values never goes here: a writer refuses it instead.
 """
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from robust_pomdp.formats.files import json_text, require_version
+from robust_pomdp.formats.files import json_text, parse_json, require_version
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
 
@@ -60,9 +59,9 @@ def read_annex(text: str) -> dict[str, Any]:
     if not text:
         return {}
     try:
-        annex = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"its annex is not valid JSON: {error}") from None
+        annex = parse_json(text)
+    except InputError as error:
+        raise InputError(f"in its annex: {error}") from None
     if (
         not isinstance(annex, dict)
         or annex.get("format") != _FORMAT

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from robust_pomdp.formats.files import blaming, read_text
+from robust_pomdp.formats.files import blaming, parse_json, read_text
 from robust_pomdp.formats.umb.reader import unpack
 from robust_pomdp.model.errors import InputError, unknown
 from robust_pomdp.model.model import Intervals, Model
@@ -64,13 +64,11 @@ def _variables(model: Model) -> Valuations:
 
 def _constants(text: str, given: Mapping[str, str]) -> dict[str, str]:
     """The constants that are plain values, for properties to name, after checking the given ones."""
+    document = parse_json(text)
     try:
-        document = json.loads(text)
         kind = document["type"]
         declared = {entry["name"]: entry.get("value") for entry in document.get("constants", [])}
-    except json.JSONDecodeError as error:
-        raise InputError(f"line {error.lineno}: not valid JSON: {error.msg}") from None
-    except (KeyError, TypeError, AttributeError, RecursionError):
+    except (KeyError, TypeError, AttributeError):
         raise InputError('not a JANI model: expected an object with "type" and "automata"') from None
     if kind not in ("dtmc", "mdp"):
         raise InputError(f'JANI models of type "{kind}" are not supported, only dtmc and mdp')

@@ -1,11 +1,10 @@
 """Saving and loading either kind of policy."""
 
-import json
 from pathlib import Path
 from typing import TypeAlias
 
 from robust_pomdp.formats import controller_file, policy_file
-from robust_pomdp.formats.files import blaming, read_text, write_text
+from robust_pomdp.formats.files import blaming, parse_json, read_text, write_text
 from robust_pomdp.formats.load import FileName
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.policies.controller import Controller
@@ -17,12 +16,7 @@ Policy: TypeAlias = Controller | StatePolicy
 def load_policy(path: FileName) -> Policy:
     """The controller or state policy in a JSON file."""
     with blaming(Path(path)):
-        try:
-            data = json.loads(read_text(Path(path)))
-        except json.JSONDecodeError as error:
-            raise InputError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
-        except RecursionError:
-            raise InputError("is nested too deeply to be a policy") from None
+        data = parse_json(read_text(Path(path)))
         kind = data.get("format") if isinstance(data, dict) else None
         if kind == controller_file.FORMAT:
             return controller_file.from_json(data)

@@ -14,8 +14,7 @@ import numpy as np
 import polars as pl
 
 from robust_pomdp.formats.cells import Cells
-from robust_pomdp.formats.files import blaming, read_text, replacing
-from robust_pomdp.model import limits
+from robust_pomdp.formats.files import blaming, read_text, replacing, require_size
 from robust_pomdp.model.errors import InputError
 
 Aliases: TypeAlias = Mapping[str, Sequence[str]]
@@ -102,7 +101,7 @@ def read_table(
     aliases = {**(optional or {}), **required}
     known = {_plain(alias): name for name, others in aliases.items() for alias in (*others, name)}
     with blaming(path):
-        limits.require(path.stat().st_size, limits.FILE_BYTES, "bytes")
+        require_size(path, memory_per_byte=1 if repeating else 4)
         try:
             header = _find_header(path, known, list(required))
             places = _places(header, known, other)
@@ -239,7 +238,11 @@ def _guarded(cells: pl.Expr) -> pl.Expr:
     return pl.when(would_run).then("'" + cells).otherwise(cells).name.keep()
 
 
-def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
+def write_table(path: Path, columns: Mapping[str, Any]) -> None:
+    """CSV at full precision, with tabs in a `.tsv` file.
+
+    Text that a spreadsheet would run gets a leading `'`, which reading removes.
+    """
     headings = pl.DataFrame({"heading": list(columns)}).select(_guarded(pl.nth(0))).to_series()
     series = [
         pl.Series(
@@ -249,15 +252,6 @@ def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
         )
         for heading, values in zip(headings, columns.values(), strict=True)
     ]
-    return pl.DataFrame(series).with_columns(_guarded(pl.col(pl.String)))
-
-
-def table_text(columns: Mapping[str, Any]) -> str:
-    """CSV at full precision. Text that a spreadsheet would run gets a leading `'`, which reading removes."""
-    return _frame(columns).write_csv()
-
-
-def write_table(path: Path, columns: Mapping[str, Any]) -> None:
-    """As `table_text`, with tabs in a `.tsv` file."""
+    frame = pl.DataFrame(series).with_columns(_guarded(pl.col(pl.String)))
     with replacing(path) as file:
-        _frame(columns).write_csv(file, separator="\t" if path.suffix.lower() == ".tsv" else ",")
+        frame.write_csv(file, separator="\t" if path.suffix.lower() == ".tsv" else ",")

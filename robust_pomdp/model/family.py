@@ -1,7 +1,7 @@
 """A family of models, stored as one quotient whose choices are selected by holes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from robust_pomdp.model.arrays import Ints
@@ -16,7 +16,11 @@ class Hole:
     options: tuple[Value, ...]
 
 
-@dataclass(frozen=True, eq=False)
+def member_name(holes: Sequence[Hole], member: Ints) -> dict[str, Value]:
+    return {hole.name: hole.options[option] for hole, option in zip(holes, member, strict=True)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Family:
     """Every member's states and rows in one model, and which of them each member uses.
 
@@ -40,13 +44,16 @@ class Family:
     observation_names: Valuations
     action_start: Ints  # observations + 1; one that only stuck states show has no actions
     action: Ints  # each observation's actions, rising
-    labels: Mapping[str, Cases] = field(
-        default_factory=dict
-    )  # those that holes affect; the quotient has the rest
+    # The labels that holes affect. The quotient has the rest.
+    labels: Mapping[str, Cases] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.size:,} members, {len(self.holes):,} holes, {self.quotient.state_count:,} states"
+        return f"<{type(self).__name__}: {sizes}>"
 
     @property
     def size(self) -> int:
         return math.prod(len(hole.options) for hole in self.holes)
 
     def name(self, member: Ints) -> dict[str, Value]:
-        return {hole.name: hole.options[option] for hole, option in zip(self.holes, member, strict=True)}
+        return member_name(self.holes, member)

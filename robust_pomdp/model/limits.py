@@ -1,4 +1,7 @@
-"""The stated limits. Input beyond one is refused before it can exhaust time or memory."""
+"""The stated limits. Input beyond one is refused before it can exhaust time or memory.
+
+docs/limits.md lists them for users.
+"""
 
 from robust_pomdp.model.errors import InputError
 
@@ -7,6 +10,7 @@ BRANCHES = 400_000_000
 EXPLORED_STATES = 2_000_000  # by a successor function, unless its caller allows more
 HOLE_OPTIONS = 100_000
 HOLE_CASES = 2_000_000  # combinations of options that one state and action of a sketch tell apart
+SKETCH_CASES = 500_000_000  # the same, over all states and actions
 HOLE_BRANCHES = 200_000_000  # edges in the decision diagrams of a sketch
 FAULT_SEARCH = 20_000  # sets of members examined to learn whether any member reaches a fault
 STATE_CHOICES = 1_000_000  # enabled combinations of PRISM commands for one state and action

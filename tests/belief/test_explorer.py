@@ -8,9 +8,9 @@ import scipy.sparse
 
 from robust_pomdp.formats.cassandra import read_cassandra
 from robust_pomdp.model.arrays import owners
-from robust_pomdp.model.builders import from_arrays
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.matrices import from_arrays
 from robust_pomdp.model.model import Sensor
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.widen import widen

@@ -9,8 +9,8 @@ import numpy as np
 
 from robust_pomdp.formats.controller_file import from_json
 from robust_pomdp.formats.prism.reader import parse_prism
-from robust_pomdp.model.builders import from_arrays
 from robust_pomdp.model.family import Hole
+from robust_pomdp.model.matrices import from_arrays
 from robust_pomdp.model.members import family_of
 
 ACTIONS = ("a", "b")

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from robust_pomdp.model.arrays import owners
-from robust_pomdp.model.builders import from_arrays, from_successors
+from robust_pomdp.model.matrices import from_arrays
 from robust_pomdp.model.model import Intervals, Rewards, Sensor
+from robust_pomdp.model.successors import from_successors
 from robust_pomdp.model.widen import widen, with_balls
 
 Cell = namedtuple("Cell", "x lit level tag")

@@ -1,6 +1,6 @@
 import pytest
 
-from robust_pomdp.formats.table import read_table, table_text, write_table
+from robust_pomdp.formats.table import read_table, write_table
 from robust_pomdp.model.errors import InputError
 
 REQUIRED = {"next_state": ("to",), "reward": ()}
@@ -56,9 +56,9 @@ def test_a_fault_is_named_with_its_line(read, content, message):
 def test_text_is_never_a_formula_and_comes_back_as_it_was(tmp_path):
     names = ["=1+1", "+a", "-b", "@c", "'=d", "'e", "-1", 'f,"g"']
     columns = {"to": names, "reward": [-0.1 * n for n in range(8)]}
-    cells = [line.rpartition(",")[0] for line in table_text(columns).splitlines()[1:]]
-    assert cells == ["'=1+1", "'+a", "'-b", "'@c", "''=d", "'e", "-1", '"f,""g"""']
     write_table(tmp_path / "t.csv", columns)
+    cells = [line.rpartition(",")[0] for line in (tmp_path / "t.csv").read_text().splitlines()[1:]]
+    assert cells == ["'=1+1", "'+a", "'-b", "'@c", "''=d", "'e", "-1", '"f,""g"""']
     table = read_table(tmp_path / "t.csv", REQUIRED)
     assert table.text("next_state").to_list() == names
     assert table.numbers("reward").tolist() == columns["reward"]

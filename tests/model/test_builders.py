@@ -7,13 +7,14 @@ import pytest
 from formats.examples import BY_BRANCH, BY_CHOICE, MOVES, meaning
 from scipy import sparse
 
-from robust_pomdp.model import builders
-from robust_pomdp.model.builders import from_arrays, from_successors
+from robust_pomdp.model import matrices, successors
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.matrices import from_arrays
+from robust_pomdp.model.successors import from_successors
 
 
 def test_the_docstring_examples():
-    assert doctest.testmod(builders) == (0, 3)
+    assert (doctest.testmod(matrices), doctest.testmod(successors)) == ((0, 1), (0, 2))
 
 
 def test_dense_sparse_and_function_agree():

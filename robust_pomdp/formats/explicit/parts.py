@@ -4,8 +4,11 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeAlias
 
 from robust_pomdp.formats.lines import TEXT, Lines
+
+Companions: TypeAlias = dict[tuple[str, str], Path]
 
 ANNEX = "annex"
 _TITLES = {
@@ -26,7 +29,7 @@ class Part:
     lines: Lines
 
 
-def companions(path: Path) -> dict[tuple[str, str], Path]:
+def companions(path: Path) -> Companions:
     """The files that belong to `path`, by kind and number. An `m2.tra` keeps `m2.srew` from `m.tra`."""
     pattern = re.compile(rf"{re.escape(path.stem)}([0-9]*)\.(?i:(tra|sta|obs|lab|pctl|{ANNEX}|srew|trew))")
     found = {

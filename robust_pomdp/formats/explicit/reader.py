@@ -9,7 +9,8 @@ import polars as pl
 
 from robust_pomdp.formats.annex import read_annex, restored
 from robust_pomdp.formats.cells import Cells
-from robust_pomdp.formats.explicit.parts import ANNEX, Part, companions, part, sections
+from robust_pomdp.formats.explicit.parts import ANNEX, Part, part, sections
+from robust_pomdp.formats.explicit.staging import current
 from robust_pomdp.formats.explicit_models import label_masks, sole_start
 from robust_pomdp.formats.files import blaming, read_text
 from robust_pomdp.formats.lines import TEXT, Lines
@@ -34,8 +35,8 @@ class _Listing:
 
 def read_explicit(path: Path) -> Model:
     with blaming(path):
-        parts = sections(Lines.read(path))
-        files = companions(path)
+        transitions, files = current(path)
+        parts = sections(Lines.read(transitions))
         texts = {kind: read_text(files.pop((kind, ""))) for kind in ("pctl", ANNEX) if (kind, "") in files}
         if len(parts) == 1:
             parts += [part(kind, number, Lines.read(file)) for (kind, number), file in files.items()]

@@ -1,7 +1,6 @@
 """Writing PRISM's explicit files."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from robust_pomdp.formats.annex import IDENTIFIER, disguised
-from robust_pomdp.formats.explicit.parts import ANNEX, companions
+from robust_pomdp.formats.explicit.parts import ANNEX
+from robust_pomdp.formats.explicit.staging import finish, owned, replacing_model
 from robust_pomdp.formats.explicit_models import cannot_hold, require_plain, transition_rewards
-from robust_pomdp.formats.files import replacing
+from robust_pomdp.formats.files import replacing, require_writable
 from robust_pomdp.formats.lines import joined, label_lists, spelt, write_lines
 from robust_pomdp.formats.variables import escaped, spelt_values
 from robust_pomdp.model.arrays import owners
@@ -31,17 +31,19 @@ def write_explicit(model: Model, path: Path) -> None:
     model, annex = disguised(model, actions=f"{IDENTIFIER}|", labels='[^"\r\n]+', rewards='[^"\r\n]*')
     files = list(_files(model)) + ([(f".{ANNEX}", [annex], pl.Series([], dtype=pl.String))] if annex else [])
     targets = [path.with_name(path.stem + end) if end != ".tra" else path for end, _, _ in files]
-    old = [file for (kind, _), file in companions(path).items() if kind != "pctl"]
+    finish(path)
+    old = list(owned(path).values())
     for file in [*old, *targets]:
         is_foreign = file.stem != path.stem and file.with_suffix(".tra").exists()
         if is_foreign or (file in old and not path.exists()):
             raise InputError(f"{file.name} would be mixed up with another model's files; choose another name")
-    with ExitStack() as stack:  # none is put in place before all are written
+        require_writable(file)
+        if file.is_dir():
+            raise InputError(f"{file.name} is a folder; choose another name")
+    with replacing_model(path) as folder:
         for target, (_, head, body) in zip(targets, files, strict=True):
-            write_lines(stack.enter_context(replacing(target)), head, body)
-    for file in old:
-        if not any(map(file.samefile, targets)):
-            file.unlink()
+            with replacing(folder / target.name) as written:
+                write_lines(written, head, body)
 
 
 def _files(model: Model) -> Iterator[_File]:

@@ -14,6 +14,7 @@ from robust_pomdp.model.arrays import Floats, Ints, starts
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Hole
+from robust_pomdp.model.memory import require_memory
 
 _BINARY = {
     "+": vm.ADD,
@@ -175,7 +176,8 @@ def diagrams(roots: Ints, switches: Table) -> Cases:
 
 
 def more_switches(switches: Table) -> Table:
-    limits.require(switches.start[switches.size], limits.HOLE_BRANCHES, "case distinctions on holes")
+    limits.require(words := switches.start[switches.size], limits.HOLE_BRANCHES, "case distinctions on holes")
+    require_memory(48 * words, f"{words:,} case distinctions on holes")
     return grown(switches)
 
 
@@ -185,6 +187,14 @@ def too_many_cases(machine: vm.Machine, holes: Sequence[Hole], what: str) -> Inp
         f"{what} depends on more than {limits.HOLE_CASES:,} combinations of the holes {names}; "
         "read them in separate steps, and keep what was read in a variable"
     )
+
+
+def require_few_cases(cases: int) -> None:
+    if cases > limits.SKETCH_CASES:
+        raise InputError(
+            f"its states together tell apart more than {limits.SKETCH_CASES:,} combinations of options; "
+            "give the holes fewer options, or read fewer holes in one step"
+        )
 
 
 def tabulate(
@@ -198,13 +208,14 @@ def tabulate(
         row[:] = assembler.add_diagrams(name, column) if isinstance(column, Cases) else column
     expressions = np.array([assembler.add(term) for term in wanted], np.int64)
     machine, tuples, switches = assembler.machine(holes), new_table(), new_table()
-    roots, status, item = np.empty(count, np.int32), vm.PAUSED, 0
+    roots, status, item, cases = np.empty(count, np.int32), vm.PAUSED, 0, 0
     while status != vm.DONE:
-        status, item = vm.tabulate(
+        status, item, evaluations = vm.tabulate(
             machine, expressions, values, tuples, switches, roots, item, limits.HOLE_CASES
         )
         if status == vm.TOO_MANY_CASES:
             raise too_many_cases(machine, holes, "an expression")
+        require_few_cases((cases := cases + evaluations) - item)
         tuples = grown(tuples) if status == vm.KEYS_FULL else tuples
         switches = more_switches(switches) if status == vm.SWITCHES_FULL else switches
         vm.unassign(machine)

@@ -11,7 +11,13 @@ from robust_pomdp.engine import interpreter as vm
 from robust_pomdp.engine.interning import Table, enlarged, grown, new_table, numbered
 from robust_pomdp.engine.jit import Array
 from robust_pomdp.formats.prism import terms
-from robust_pomdp.formats.prism.bytecode import Assembler, diagrams, more_switches, too_many_cases
+from robust_pomdp.formats.prism.bytecode import (
+    Assembler,
+    diagrams,
+    more_switches,
+    require_few_cases,
+    too_many_cases,
+)
 from robust_pomdp.formats.prism.program import Amount, Command, Group, Program, Update, total
 from robust_pomdp.formats.prism.syntax import LocatedError
 from robust_pomdp.formats.prism.terms import apply, joined
@@ -20,6 +26,7 @@ from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Ints, starts
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.memory import require_memory
 from robust_pomdp.model.model import Intervals
 from robust_pomdp.model.validation import SLACK
 from robust_pomdp.model.valuations import Valuations
@@ -98,7 +105,7 @@ class _Explorer:
             packed[:, word] |= values.astype(np.int64) - low << shift
         self.states, self.known, self.switches = numbered(packed), new_table(), new_table()
         self.work = kernel.Work(
-            progress=np.zeros(kernel.OUTCOMES + 1, np.int64),
+            progress=np.zeros(kernel.CASES + 1, np.int64),
             fault=np.zeros(3),
             enabled=np.empty(len(self.sources), np.int64),
             enabled_count=np.empty(len(self.commands.part_start), np.int64),
@@ -155,8 +162,7 @@ class _Explorer:
         while status := kernel.explore(
             self.machine, self.commands, self.work, self.states, self.rows, self.known, self.switches
         ):
-            limits.require(self.states.size, limits.STATES, "states")
-            limits.require(self.work.progress[kernel.BRANCHES], limits.BRANCHES, "transitions")
+            self._require_limits()
             if status == vm.TOO_MANY_CASES or status >= kernel.TOO_MANY_CHOICES:
                 raise self._fault(status)
             self._make_room(status)
@@ -176,6 +182,25 @@ class _Explorer:
             slot_code=rows.slot[:slots, 1],
             slot_choice=diagrams(rows.slot[:slots, 2], self.switches),
         )
+
+    def _require_limits(self) -> None:
+        states = self.states.size
+        choices, branches, slots, cases = self.work.progress[
+            [kernel.CHOICES, kernel.BRANCHES, kernel.SLOTS, kernel.CASES]
+        ].tolist()
+        require_few_cases(cases)
+        peak = (  # bytes, with the copies that growing and checking make
+            states * (32 + 16 * self.width + 4 * len(self.layout))
+            + (choices + slots) * (40 + 32 * len(self.earned))
+            + branches * 32
+            + int(self.known.start[self.known.size]) * 16
+        )
+        try:
+            limits.require(states, limits.STATES, "states")
+            limits.require(branches, limits.BRANCHES, "transitions")
+            require_memory(peak, f"{states:,} states with {branches:,} transitions")
+        except InputError as error:
+            raise InputError(f"{error}, and more would follow; check the constants and ranges") from None
 
     def _make_room(self, status: int) -> None:
         if status == kernel.STATES_FULL:

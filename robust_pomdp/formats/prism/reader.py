@@ -9,6 +9,7 @@ from robust_pomdp.formats.prism.assembly import plain_model
 from robust_pomdp.formats.prism.program import resolve
 from robust_pomdp.formats.prism.sketch import sketch_family
 from robust_pomdp.formats.prism.syntax import parse
+from robust_pomdp.model import limits
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.valuations import Value
@@ -20,6 +21,8 @@ def read_prism(path: Path, constants: Mapping[str, Value]) -> Model | Family:
     A sketch's `.props` file of the same name gives the model's own properties.
     """
     path = path / "sketch.templ" if path.is_dir() else path
+    with blaming(path):
+        limits.require(path.stat().st_size, limits.PRISM_BYTES, "bytes of PRISM text")
     text, beside = read_text(path), path.with_suffix(".props")
     properties = read_text(beside) if path.suffix == ".templ" and beside.exists() else ""
     with blaming(path):

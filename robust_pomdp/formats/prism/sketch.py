@@ -1,4 +1,4 @@
-"""The family of a program with holes. A fault binding only if some member really reaches it."""
+"""The family of a program with holes. A fault counts only if some member really reaches it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -19,7 +19,7 @@ from robust_pomdp.formats.prism.witness import Search, Witness, any_member
 from robust_pomdp.model.arrays import Floats, Ints, Mask, distinct_rows, starts
 from robust_pomdp.model.cases import NONE, Cases
 from robust_pomdp.model.errors import InputError
-from robust_pomdp.model.family import Family
+from robust_pomdp.model.family import Family, member_name
 from robust_pomdp.model.model import Model, Observations
 from robust_pomdp.model.normal_form import with_deadlock_loops
 from robust_pomdp.model.offers import offered_actions
@@ -53,9 +53,8 @@ class _Sketch:
             observation, names = Cases.fixed(np.arange(count)), self.states
         offers = self._offers(observation, names)
         quotient = bare_model(self.program, found)
-        if (
-            is_bare := np.diff(quotient.choice_start) == 0
-        ).any():  # every row there is a fault, never reached
+        is_bare = np.diff(quotient.choice_start) == 0  # every row there is a fault, never reached
+        if is_bare.any():
             quotient, moved = with_deadlock_loops(quotient), np.cumsum(is_bare)[found.choice_state]
             rows = rows.mapped(lambda choice: choice + np.append(moved, 0)[np.minimum(choice, len(moved))])
         slots = np.flatnonzero(~self.is_loop & (rows.root != NONE))
@@ -88,13 +87,10 @@ class _Sketch:
         )
         return validated(quotient, quotient=True)
 
-    def _name(self, member: Ints) -> dict[str, Value]:
-        return {hole.name: hole.options[option] for hole, option in zip(self.holes, member, strict=True)}
-
     def _refuse(self, member: Ints) -> NoReturn:
-        name = f"member {describe(self._name(member))}"
+        name = f"member {describe(member_name(self.holes, member))}"
         try:
-            self.build_member(self._name(member))
+            self.build_member(member_name(self.holes, member))
         except LocatedError as error:
             raise LocatedError(error.line, f"{name}: {error.cause}") from None
         except InputError as error:
@@ -183,7 +179,9 @@ class _Sketch:
 
         def where(situation: int) -> str:
             state, member = witnesses[situation]
-            return f"state {self.states.describe(state)} of member {describe(self._name(member))}"
+            return (
+                f"state {self.states.describe(state)} of member {describe(member_name(self.holes, member))}"
+            )
 
         start, action = starts(offered.sum(axis=1)), np.nonzero(offered)[1].astype(np.int32)
         return offered_actions(

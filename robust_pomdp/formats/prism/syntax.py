@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from importlib.util import cache_from_source
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from lark import Lark, Token, Transformer, Tree, UnexpectedInput, UnexpectedToken
 
+from robust_pomdp.formats.prism import tables
 from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError, unknown
 
@@ -127,18 +126,7 @@ def _explained(error: UnexpectedInput, text: str) -> ParseError:
 
 @cache
 def _parser() -> Lark:
-    """The tables are kept where Python keeps this package's bytecode, which is trusted as much."""
-    grammar = Path(__file__).with_name("grammar.lark")
-    tables = Path(cache_from_source(str(grammar))).with_suffix(".tables")
-    with suppress(OSError):  # in a read-only installation, each run builds them
-        tables.parent.mkdir(parents=True, exist_ok=True)
-    return Lark(
-        grammar.read_text(encoding="utf-8"),
-        parser="lalr",
-        start=["model", "properties", "expression"],
-        transformer=_Nesting(),
-        cache=str(tables),
-    )
+    return tables.parser(_Nesting())
 
 
 def _node(operator: str, *operands: Expression) -> Expression:

@@ -13,6 +13,7 @@ from robust_pomdp.formats.umb.records import read_records
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.memory import require_memory
 from robust_pomdp.model.model import Balls, Intervals, Model, Observations, Rewards, Sensor
 from robust_pomdp.model.validation import validated
 
@@ -43,6 +44,7 @@ def _model(archive: Reader, index: dict[str, Any]) -> Model:
     states, choices, branches = system["#states"], system["#choices"], system["#branches"]
     limits.require(states, limits.STATES, "states")
     limits.require(max(choices, branches), limits.BRANCHES, "transitions")
+    require_memory(24 * (states + choices + branches), f"{states:,} states with {branches:,} transitions")
     tool, extension = (index.get("file-data") or {}).get("tool"), None
     if tool == TOOL or f"{TOOL}/model.json" in archive.members:
         extension = archive.json(f"{TOOL}/model.json")

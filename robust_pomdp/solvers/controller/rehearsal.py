@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from robust_pomdp.model.builders import from_arrays
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.family import Hole
+from robust_pomdp.model.matrices import from_arrays
 from robust_pomdp.model.members import family_of
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective

@@ -1,0 +1,106 @@
+"""Honest mistakes of size are refused, by name, before they take the machine."""
+
+import gzip
+import re
+import sys
+import tarfile
+from pathlib import Path
+
+import input_samples as samples
+import pytest
+
+import robust_pomdp as rp
+from robust_pomdp import cli
+from robust_pomdp.model import limits, memory
+
+BILLION = 10**9
+COUNTER = f"mdp const int N = {BILLION}; module m x : [0..N]; [a] x<N -> (x'=x+1); endmodule"
+HOLES = "".join(f"hole int {name} in {{1..30}};" for name in "abc")
+
+
+def load(folder, name, text):
+    (folder / name).write_text(text, encoding="utf-8")
+    return rp.load(folder / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("m.tra", f"{BILLION} 1 1\n0 0 0 1", "1,000,000,000 states exceed"),
+        ("m.tra", f"1 1 {BILLION}\n0 0 0 1", "1,000,000,000 entries are announced"),
+        ("m.bmdp", f"{BILLION} 1 0\n0 0 0 1 1", "1,000,000,000 states exceed"),
+        ("m.drn", samples.DRN.replace("states\n2", f"states\n{BILLION}"), "but 2 are listed"),
+        ("m.pomdp", samples.CASSANDRA_MDP.replace("states: 3", f"states: {BILLION}"), "1 to 50,000,000"),
+        (
+            "m.pomdp",
+            "discount: 1 values: cost states: 100000 actions: 1 T: * uniform",
+            "probabilities exceed",
+        ),
+        ("m.templ", f"hole int h in {{0..{BILLION}}};" + COUNTER, "options of hole h exceed"),
+        ("m.templ", "hole double h in {0..1:1e-9};" + COUNTER, "options of hole h exceed"),
+        ("m.prism", "const int a = " + "-" * 10_000 + "1;", "nested more than 200"),
+    ],
+    ids=range(9),
+)
+def test_a_huge_count_is_refused_at_once(tmp_path, name, text, message):
+    with pytest.raises(rp.InputError, match=message):
+        load(tmp_path, name, text)
+
+
+def test_exploration_stops_at_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "STATES", 10_000)
+    with pytest.raises(rp.InputError, match="limit of 10,000, and more would follow; check the constants"):
+        load(tmp_path, "m.prism", COUNTER)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.prism", COUNTER),
+        ("m.tra", "1000000 1 1\n0 0 0 1"),
+        ("m.drn", samples.DRN + "\n" * 10**6),
+    ],
+    ids=range(3),
+)
+def test_what_a_small_machine_cannot_hold_is_refused(tmp_path, monkeypatch, name, text):
+    monkeypatch.setattr(memory, "installed", lambda: 5e6)
+    with pytest.raises(rp.InputError, match="GB of memory"):
+        load(tmp_path, name, text)
+
+
+@pytest.mark.parametrize(
+    "reads", ["[b] true -> (x'=mod(x*a+b,c)); endmodule", 'endmodule label "l" = x*a+b<c;']
+)
+def test_a_sketch_whose_branching_explodes_is_refused(tmp_path, monkeypatch, reads):
+    sketch = HOLES + "mdp module m x : [0..99]; [a] x<99 -> (x'=x+1);" + reads
+    assert load(tmp_path, "m.templ", sketch).size == 27_000
+    monkeypatch.setattr(limits, "SKETCH_CASES", 100_000)
+    with pytest.raises(rp.InputError, match="together tell apart more than 100,000"):
+        load(tmp_path, "m.templ", sketch)
+
+
+def test_a_huge_step_bound_is_refused(tmp_path):
+    with pytest.raises(rp.InputError, match="steps exceed"):
+        rp.read_objectives(load(tmp_path, "m.csv", samples.TRANSITIONS), "Rmax=? [ C<=1000000000000 ]")
+
+
+def test_an_archive_is_measured_before_it_is_unpacked(tmp_path):
+    header = tarfile.TarInfo("index.json")
+    header.size = limits.FILE_BYTES + 1
+    (tmp_path / "m.umb").write_bytes(gzip.compress(header.tobuf()))
+    with pytest.raises(rp.InputError, match="unpacked bytes exceed"):
+        rp.load(tmp_path / "m.umb")
+
+
+def test_running_out_of_memory_is_one_message(monkeypatch, capsys):
+    monkeypatch.setattr("robust_pomdp.formats.load.load", lambda *_: bytes(2**62))
+    monkeypatch.setattr(sys, "argv", ["robust-pomdp", "info", "m.prism"])
+    with pytest.raises(SystemExit, match="2"):
+        cli.main()
+    assert capsys.readouterr().err == "error: out of memory; try a smaller model or fewer nodes\n"
+
+
+def test_the_manual_states_every_limit():
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
+    stated = {float(number.replace(",", "")) for number in re.findall(r"\d[\d,]*(?:e\d+)?", page)}
+    assert [name for name, value in vars(limits).items() if name.isupper() and value not in stated] == []
