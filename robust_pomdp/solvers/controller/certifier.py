@@ -11,6 +11,7 @@ from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
 from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 
 _GROWTH = 1.3  # a proof's time grows about as this power of the nodes
+_BOXES = 6  # a whole proof is guessed to cost this many first relaxations
 _NODE_PRICE = 2e-5  # the part of the value that a larger controller must gain
 
 
@@ -27,8 +28,7 @@ class Certifier:
     ) -> None:
         """Unless `thorough`, the first controller is a stopgap and gets one relaxation's bounds."""
         self._arena, self._precision, self._pool = arena, precision, pool
-        self._seconds, self._nodes = 0.0, 1
-        self.work = 0  # of the last complete proof
+        self._seconds, self._work, self._nodes = 0.0, 0, 1  # of the last complete proof
         self.controller = first
         self.worst = self.last = self._prove(first, budget, math.inf if thorough else arena.gain_range[0])
 
@@ -52,6 +52,9 @@ class Certifier:
         """A guess at how long the proof takes for a controller of this size."""
         return self._seconds * max(nodes / self._nodes, 1.0) ** _GROWTH
 
+    def work_for(self, nodes: int) -> float:
+        return self._work * max(nodes / self._nodes, 1.0) ** _GROWTH
+
     def nodes_within(self, seconds: float) -> float:
         return self._nodes * (seconds / self._seconds) ** (1 / _GROWTH) if self._seconds else math.inf
 
@@ -70,6 +73,8 @@ class Certifier:
     def _prove(self, controller: Controller, budget: Budget, hopeless: float) -> WorstCase:
         began, loop = time.perf_counter(), ClosedLoop.of(self._arena, controller)
         worst = worst_case(loop, self._precision, budget, self._pool, give_up_at=hopeless)
-        if worst.finished or budget.spent or not self.work:
-            self._seconds, self._nodes, self.work = time.perf_counter() - began, controller.nodes, worst.work
+        if worst.finished or budget.spent or not self._work:
+            rest = 1 if worst.finished or budget.spent else _BOXES
+            self._seconds, self._work = rest * (time.perf_counter() - began), rest * worst.work
+            self._nodes = controller.nodes
         return worst

@@ -197,6 +197,6 @@ class Trial:
         solved, sweeps = gradient.solve(
             self.wiring, table, x, forwards, ghosts, tolerance, 1e-12, _MAX_SWEEPS
         )
-        self.work += (sweeps + 1) * len(self.wiring.wired) * table.lanes * (table.lanes + 12) // 14 + 40_000
+        self.work += (sweeps + 1) * len(self.wiring.wired) * table.lanes * (table.lanes + 12) // 11 + 50_000
         if not solved and not np.abs(ghosts).max() < 1e100:
             ghosts[:] = 0.0

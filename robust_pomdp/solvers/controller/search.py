@@ -119,13 +119,23 @@ class _Search:
     def _steps(self) -> int:
         return sum(lineage.steps for lineage in self._lineages)
 
+    @property
+    def _largest_descent(self) -> int:
+        return max(lineage.descent.nodes for lineage in self._lineages)
+
     def round(self) -> bool:
         """Returns whether to go on."""
         allowed = math.inf if self._settings.iterations is None else self._settings.iterations - self._steps
         searching = self._budget.part(max(self._budget.remaining - self._reserve(), 0.0))
-        if allowed <= 0 or searching.spent:
-            self._ended = allowed <= 0
+        if allowed <= 0:
+            self._ended = True
             return False
+        if searching.spent:
+            if self._baseline is None and self._proved_at < self._work:
+                self._prove(unfinished=True)
+            return (
+                self._budget.remaining > 1.5 * self._reserve()
+            )  # the proof may have been quicker than feared
         work = min(_FIRST_ROUND + self._work // 4, _LONGEST_ROUND)
         self._advance(work, allowed, searching)
         self._work += work
@@ -134,12 +144,12 @@ class _Search:
             self._fruitless += 1
             if not self._settings.sample:
                 self._share(self._offer(self._baseline.proposal, self._budget, thorough=True))
-        elif (since := self._work - self._proved_at) >= _WORK_PER_PROOF * self.certifier.work / cores():
+        elif self._can_afford_proof(self._waiting.nodes if self._waiting else 1):
             # A descent is interrupted only now and then, so that Ctrl-C loses little of a long one.
-            overdue = since > max(self._work // 3, 10 * _LONGEST_ROUND)
-            self._prove(self._budget.part(self._budget.remaining / 2), unfinished=overdue)
+            overdue = self._work - self._proved_at > max(self._work // 3, 10 * _LONGEST_ROUND)
+            self._prove(unfinished=overdue and self._can_afford_proof(self._largest_descent))
         if not self.certifier.worst.finished and self._meets_bound(self.certifier.worst.lower):
-            self.certifier.offer(self.certifier.controller, self._budget.part(self._budget.remaining / 2))
+            self.certifier.offer(self.certifier.controller, self._budget)
         self._ended = self._gap_is_closed() or self._is_stale()
         return not self._ended
 
@@ -147,7 +157,7 @@ class _Search:
         if self._budget.spent or self._gap_is_closed():
             return
         if self._baseline is None:
-            self._prove(self._budget, unfinished=not self._ended or self._settings.iterations is not None)
+            self._prove(unfinished=self._settings.iterations is not None and self._ended)
         elif self._settings.sample and self._baseline.proposal is not None:
             self._offer(self._baseline.proposal, self._budget)
         if not self._budget.spent and not self.certifier.worst.finished:
@@ -205,8 +215,9 @@ class _Search:
         if ahead and self.certifier.would_take(candidate.gain, candidate.nodes):
             self._waiting = candidate
 
-    def _prove(self, budget: Budget, *, unfinished: bool) -> None:
+    def _prove(self, *, unfinished: bool) -> None:
         """Certify what promises most, if it promises enough. `unfinished` descents may compete."""
+        budget = self._budget
         self._prove_from_beliefs(budget)
         for descent in (lineage.descent for lineage in self._lineages if unfinished):
             rival = self._waiting.gain if self._waiting else self.certifier.gain
@@ -216,8 +227,8 @@ class _Search:
                 and not budget.spent
             ):
                 self._consider(descent.candidate(self._pool.map if self._shares_cores else map))
-                self._proved_at = self._work
         candidate, self._waiting = self._waiting, None
+        self._proved_at = self._work if unfinished else self._proved_at
         if candidate is None or not self.certifier.would_take(candidate.gain, candidate.nodes):
             return
         self._proved_at = self._work
@@ -258,12 +269,12 @@ class _Search:
 
     def _reserve(self) -> float:
         """Seconds to keep for the last proof."""
-        nodes = max(lineage.descent.nodes for lineage in self._lineages)
-        if self._beliefs_lead:
-            nodes = max(nodes, self.certifier.controller.nodes * 3 // 2)
-        return min(
-            1.5 * self.certifier.seconds_for(nodes) + 0.02 * self._budget.elapsed, self._budget.seconds / 3
-        )
+        nodes = max(self._largest_descent, self._beliefs_lead * self.certifier.controller.nodes * 3 // 2)
+        proof = 1.5 * self.certifier.seconds_for(nodes)
+        return min(proof + 0.02 * self._budget.elapsed, 0.4 * self._budget.seconds)
+
+    def _can_afford_proof(self, nodes: int) -> bool:
+        return (self._work - self._proved_at) * cores() >= _WORK_PER_PROOF * self.certifier.work_for(nodes)
 
     def _gap_is_closed(self) -> bool:
         return self.certifier.worst.finished and self._meets_bound(self.certifier.gain)
