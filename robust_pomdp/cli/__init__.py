@@ -1,7 +1,6 @@
 """The command line, a thin client of the public API."""
 
 import io
-import io
 import sys
 import time
 
@@ -14,8 +13,6 @@ def main() -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may lie outside the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:
         app(prog_name="robust-pomdp")
     except InputError as error:

@@ -6,7 +6,7 @@ one run differ from another with the same seed.
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
-from robust_pomdp.solvers.budget import Budget, cores
+from robust_pomdp.solvers.budget import Budget, cores, thread_pool
 from robust_pomdp.solvers.controller.answer import ControllerResult, result_of
 from robust_pomdp.solvers.controller.archive import GAIN, Archive
 from robust_pomdp.solvers.controller.arena import Arena, build_arena
@@ -53,7 +53,7 @@ def solve_controller(
     on_improvement: Callable[[Controller], None] | None = None,
 ) -> ControllerResult:
     """The best controller found and proved within the budget. A local search: see `bound` for the gap."""
-    with ThreadPoolExecutor(cores()) as pool:
+    with thread_pool() as pool:
         search = _Search(build_arena(family, objective), settings, precision, budget, pool, start)
         history, reported, going = [search.progress()], search.certifier.controller, True
         while going:
