@@ -25,7 +25,7 @@ class _FirstCompilation(event.Listener):
                 "Compiling kernels. To keep them, set NUMBA_CACHE_DIR to a writable folder.", file=sys.stderr
             )
             return
-        print("Compiling kernels. This happens once and takes up to half a minute.", file=sys.stderr)
+        print("Compiling kernels. Later runs of this kind will skip that.", file=sys.stderr)
         if self._parts:
             code = f"from robust_pomdp.solvers.warm_up import warm_up; warm_up({self._parts})"
             self.helper = subprocess.Popen([sys.executable, "-P", "-c", code], stderr=subprocess.DEVNULL)
