@@ -127,6 +127,18 @@ class Oracle:
         values = [self.chain_value(chain) for chain in itertools.product(*options)]
         return [BEST[self.objective.nature](column) for column in zip(*values, strict=True)]
 
+    def q_values(self, x):
+        discount = Fraction(str(self.objective.discount))
+        return [
+            x[s]
+            if self.stops(s)
+            else BEST[self.objective.nature](
+                r + discount * sum(q * x[t] for t, q in row.items()) for r, row in self.steps(s, a)
+            )
+            for s, state in enumerate(self.states)
+            for a in range(len(state))
+        ]
+
     def chain_value(self, chain):
         kind, count = self.objective.kind, len(chain)
         if kind == "discounted":

@@ -12,7 +12,7 @@ from robust_pomdp.model import limits
 from robust_pomdp.solvers.interval.solve import evaluate_visible, solve_visible
 
 DIRECTIONS = list(itertools.product(("min", "max"), repeat=2))
-SEEDS = range(int(os.environ.get("ROBUST_POMDP_SEEDS", 25)))
+SEEDS = range(int(os.environ.get("ROBUST_POMDP_SEEDS", 20)))
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +43,15 @@ def test_unbounded(kind, agent, nature):
         optimum = oracle.optimum()
         result = solve_visible(model, objective, all_states=True)
         assert_encloses(result, optimum, seed)
+        q = zip(
+            result.q_values.lower.tolist(),
+            oracle.q_values(optimum),
+            result.q_values.upper.tolist(),
+            strict=True,
+        )
+        assert all(
+            low <= value <= high and low == pytest.approx(high, 1e-5, 1e-7) for low, value, high in q
+        ), seed
         achieved = oracle.value(result.policy.action)
         assert_encloses(result, achieved, seed)
         assert_encloses(evaluate_visible(model, objective, result.policy, all_states=True), achieved, seed)

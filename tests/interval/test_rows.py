@@ -1,5 +1,7 @@
 """Nature's best row against cvxpy."""
 
+from decimal import Decimal, localcontext
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -46,6 +48,23 @@ def test_rows_agree_with_cvxpy(kind, count):
         p.value = np.bincount(worst.successor[row], worst.probability.lower[row], count)
         assert all(np.max(constraint.violation()) < 1e-12 for constraint in within)
         assert values @ p.value == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("radius", [1e-16, 1e-12, 1e-6, 0.01, 0.69, 1.38])
+def test_kl_bounds_enclose_sixty_digits(radius):
+    centre, values = [0.25, 0.25, 0.5], [1, 1 + 2**-20, 3]
+    with localcontext(prec=60):
+        low, high = Decimal(0), Decimal(2**30)
+        for _ in range(150):
+            tilt = (low + high) / 2
+            weights = [
+                Decimal(q) * (tilt * (1 - Decimal(v))).exp() for q, v in zip(centre, values, strict=True)
+            ]
+            mean = sum(w * Decimal(v) for w, v in zip(weights, values, strict=True)) / sum(weights)
+            low, high = (tilt, high) if tilt * (1 - mean) - sum(weights).ln() < radius else (low, tilt)
+    model = with_balls(one_row(values, centre, centre), "kl", radius)
+    result = solve_visible(model, objective_of("cumulative", "max", "min", 3, steps=1))
+    assert result.lower <= mean <= result.upper <= result.lower + 1e-5
 
 
 def gamble():
