@@ -27,10 +27,10 @@ _STEP_WORK = 150_000
 @dataclass(frozen=True)
 class Schedule:
     softness: float = 0.06  # the soft maximum's first temperature, as a part of the value
-    halvings: int = 5  # of the temperature and the decay, before the end; 0 keeps them for ever
+    halvings: int = 6  # of the temperature and the decay, before the end; 0 keeps them for ever
     decay: float = 0.2  # of the logits, per unit of step
     pace: float = 1.0  # of the rate
-    slowing: float = 0.7  # of the rate, at each halving
+    slowing: float = 0.65  # of the rate, at each halving
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,9 @@ class Lineage:
             return
         # Which settings suit a model is not known, so they vary. Larger sizes get more of the work.
         nodes = min(sizes, key=lambda size: archive.work[size] / size * random.uniform(1, 1.5))
-        schedule = Schedule(softness=random.choice([0.03, 0.06]), decay=random.choice([0.03, 0.1, 0.25]))
+        schedule = Schedule(
+            softness=random.choice([0.03, 0.06, 0.12]), decay=random.choice([0.03, 0.1, 0.25])
+        )
         parents = [size for size in archive.best if nodes / 2 <= size <= nodes]
         if not parents or random.random() < 1 / 3:
             self.begin(self._fresh(nodes), last.members, Schedule(softness=schedule.softness))

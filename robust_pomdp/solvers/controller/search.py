@@ -38,8 +38,8 @@ _BOUND_SHARE = 0.1  # of one core, where beliefs give only the bound
 _LARGE_SCENARIO = 15_000  # edges; from here on all cores serve one descent
 _CLOSED = 2e-5  # a gap that is not worth searching for
 _SAME = 0.01  # the distance at which two descents count as having found the same optimum
-_POLISH = Schedule(softness=4e-3, halvings=8, decay=0.0, pace=0.1, slowing=0.35)
-_RESUME = Schedule(softness=0.01, halvings=3, decay=0.0, pace=0.7)
+_POLISH = Schedule(softness=4e-3, halvings=8, decay=0.0, pace=0.15, slowing=0.35)
+_RESUME = Schedule(softness=0.01, halvings=4, decay=0.0)
 
 
 def solve_controller(

@@ -24,7 +24,7 @@ class SolverSettings:
     restart: bool = False  # each round starts from a fresh controller
     sample: int | None = None  # train on this many random members only
     optimiser: Literal["adam", "momentum"] = "adam"
-    rate: float = 0.3
+    rate: float = 0.2
     momentum: float = 0.6
     clip: float | None = None
     factored: bool = False  # draw the action and the next node independently
