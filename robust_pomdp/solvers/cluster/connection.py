@@ -64,7 +64,9 @@ def local_client(workers: int) -> Iterator["Client"]:
     import dask
     from distributed import Client, LocalCluster
 
-    no_pages = {f"distributed.{server}.http.routes": [] for server in ("scheduler", "worker")}
+    no_pages: dict[str, object] = {
+        f"distributed.{server}.http.routes": [] for server in ("scheduler", "worker")
+    }
     with (
         dask.config.set(no_pages | {"distributed.worker.profile.enabled": False}),
         LocalCluster(
