@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from command_line import answers, attempt, run
 
 import robust_pomdp as rp
+from robust_pomdp.formats.policies import save_policy
 
 # One toss decides. `left` wins with a chance from p - 0.1 to p + 0.1, and `right` with exactly q.
 TOSS = """mdp
@@ -87,6 +89,19 @@ def test_a_saved_controller_keeps_its_value():
 def test_a_time_limit_is_still_an_answer():
     (hurried,) = answers("solve rock-grid --time-limit 1e-6")
     assert hurried["status"] == "time_limit" and float(hurried["lower"]) <= float(hurried["upper"])
+
+
+def test_ctrl_c_gives_the_best_so_far(monkeypatch):
+    def save_and_interrupt(policy, path):
+        if not path.exists():
+            signal.raise_signal(signal.SIGINT)
+        save_policy(policy, path)
+
+    monkeypatch.setattr("robust_pomdp.formats.policies.save_policy", save_and_interrupt)
+    (stopped,) = answers("solve rock-grid -o robot.json")
+    assert stopped["status"] == "interrupted"
+    (saved,) = answers("evaluate rock-grid robot.json")
+    assert stopped["lower"] <= saved["upper"] and saved["lower"] <= stopped["upper"]
 
 
 def test_several_files_are_a_family():
