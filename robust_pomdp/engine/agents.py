@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from robust_pomdp.engine.jit import Array, bare_kernel
-from robust_pomdp.engine.rows import bare_inlined
+from robust_pomdp.engine.jit import Array, bare_inlined, bare_kernel
 from robust_pomdp.engine.sampling import Dynamics, advance, begin, draw, uniform
 
 Record: TypeAlias = Any

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from numba import uint64
 
-from robust_pomdp.engine.jit import Array, bare_kernel
-from robust_pomdp.engine.rows import GIVEN, INTERVALS, bare_inlined, crumb, worst_row
+from robust_pomdp.engine.jit import Array, bare_inlined, bare_kernel
+from robust_pomdp.engine.rows import GIVEN, INTERVALS, crumb, worst_row
 
 FREE, AGENT_HELD, BOTH_HELD = 0, 1, 2
 ROUNDING = 2.0**-53

@@ -7,6 +7,7 @@ import numpy as np
 
 from robust_pomdp.engine.jit import Array, fast_kernel, inlined
 
+_AFFINE, _LINEAR = np.True_, np.False_  # numba would compile the sweep once for each literal
 _RESTART = 150  # iterations before the recurred residual is replaced by the true one
 
 
@@ -34,7 +35,7 @@ def _excess(residual: Array, x: Array, absolute: float, relative: float) -> int:
 
 @inlined
 def fixed_point(
-    sweep: Callable[[Any, Array, Array, bool], None],
+    sweep: Callable[[Any, Array, Array, Any], None],
     system: Any,
     x: Array,
     absolute: float,
@@ -50,7 +51,7 @@ def fixed_point(
     residual, shadow, direction, image, second = work[0], work[1], work[2], work[3], work[4]
     sweeps = 0
     while True:
-        sweep(system, x, residual, True)
+        sweep(system, x, residual, _AFFINE)
         sweeps += 1
         _add(residual, residual, -1.0, x)
         solved = _excess(residual, x, absolute, relative) == 0
@@ -60,7 +61,7 @@ def fixed_point(
         _add(shadow, residual, 0.0, residual)
         _add(direction, residual, 0.0, residual)
         for _ in range(min(_RESTART, (max_sweeps - sweeps + 1) // 2)):
-            sweep(system, direction, image, False)
+            sweep(system, direction, image, _LINEAR)
             sweeps += 1
             _add(image, direction, -1.0, image)
             alpha = rho / _dot(shadow, image)
@@ -71,7 +72,7 @@ def fixed_point(
             _add(residual, residual, -alpha, image)
             if _excess(residual, x, absolute, relative) == 0:
                 break
-            sweep(system, residual, second, False)
+            sweep(system, residual, second, _LINEAR)
             sweeps += 1
             _add(second, residual, -1.0, second)
             omega = _dot(second, residual) / _dot(second, second)

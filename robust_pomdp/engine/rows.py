@@ -4,16 +4,11 @@ import math
 
 from numba import int64, uint64
 
-from robust_pomdp.engine.jit import Array, Function, _compiler, bare_inner, fast_kernel
+from robust_pomdp.engine.jit import Array, bare_inlined, bare_inner, fast_kernel
 
 INTERVALS, L1, KL = 0, 1, 2
 GIVEN = 3  # a distribution that another solver found best, to within `radius` times the values' size
 HUGE = 1e250  # a value beyond this counts as infinite
-
-
-def bare_inlined(function: Function) -> Function:
-    """Merged into the kernel that calls it, since a call would copy every array's descriptor."""
-    return _compiler(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 @bare_inlined

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from robust_pomdp.engine.jit import Array, bare_kernel, kernel
-from robust_pomdp.engine.rows import bare_inlined
+from robust_pomdp.engine.jit import Array, bare_inlined, bare_kernel, kernel
 
 Index: TypeAlias = Any  # widened to int64, which Python callers get as int
 
