@@ -1,11 +1,12 @@
 """The results file: JSON with a record for each run."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from robust_pomdp.formats.files import blaming, read_text, require_version, write_text
+from robust_pomdp.formats.files import blaming, parse_json, read_text, require_version, write_text
 from robust_pomdp.model.errors import InputError
 
 FORMAT = "robust-pomdp-bench"
@@ -33,14 +34,11 @@ def read_results(path: Path) -> dict[str, Record]:
     if not path.exists():
         return {}
     with blaming(path):
-        text = read_text(path)
-        try:
-            data = json.loads(text)
+        data = parse_json(read_text(path))
+        with suppress(KeyError, TypeError):
             if data["format"] == FORMAT:
                 require_version(data["version"], VERSION, "results format version")
                 return {run["name"]: Record(**run) for run in data["runs"]}
-        except (json.JSONDecodeError, KeyError, TypeError):
-            pass
         raise InputError("holds no benchmark results, and would be lost; choose another folder")
 
 

@@ -1,13 +1,12 @@
 """A suite, and its TOML file. docs/bench.md explains each key."""
 
-import tomllib
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from robust_pomdp.bench.expressions import PLACEHOLDER, names_in, words_of
-from robust_pomdp.formats.files import blaming, read_text, require_version
+from robust_pomdp.formats.files import blaming, read_toml, require_version
 from robust_pomdp.model.errors import InputError, unknown
 
 VERSION = 1
@@ -66,10 +65,7 @@ class Suite:
 def read_suite(path: Path, cases: list[dict[str, Any]] | None = None) -> Suite:
     """`cases` take the place of the file's."""
     with blaming(path):
-        try:
-            table = tomllib.loads(read_text(path)) | ({"case": cases} if cases else {})
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(str(error)) from None
+        table = read_toml(path) | ({"case": cases} if cases else {})
         require_version(_checked(table.pop("version", 1), int, "version"), VERSION, "suite format version")
         suite = _built(Suite, table)
         for fault in _faults(suite):
@@ -103,10 +99,10 @@ def _checked(value: Any, kind: Any, key: str) -> Any:
 
 
 def _faults(suite: Suite) -> Iterator[InputError]:
-    cases, steps = [case.get("name") for case in suite.case], [step.name for step in suite.step]
+    cases: list[Any] = [case.get("name") for case in suite.case]
     if not all(isinstance(name, str) for name in cases):
         yield InputError('every case needs a "name" in quotes')
-    known = [*PLACES, *suite.value_names(), *steps]
+    known = [*PLACES, *suite.value_names(), *(step.name for step in suite.step)]
     for names in (cases, known):
         yield from (InputError(f'the name "{name}" is taken') for name in names if names.count(name) > 1)
     for step in suite.step:

@@ -1,5 +1,4 @@
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -191,7 +190,7 @@ def test_a_faulty_suite_is_refused(suite, old, new, message):
 @pytest.mark.parametrize("name", ["squares.json", "squares.md"])
 def test_other_files_are_not_replaced(suite, name):
     (suite.parent / "out").mkdir()
-    shutil.copy(suite, suite.parent / "out" / name)
+    (suite.parent / "out" / name).write_text('{"mine": 1}')
     with pytest.raises(InputError, match="would be lost"):
         ran(suite)
 
