@@ -19,7 +19,8 @@ def live_progress() -> Iterator[Callable[[Progress], None] | None]:
     with Console(stderr=True).status("starting") as status:
 
         def show(now: Progress) -> None:
-            line = f"{now.seconds:5.1f} s  proved [{rounded(now.lower, up=False)}, {rounded(now.upper, up=True)}]"
+            lower, upper = rounded(now.lower, up=False), rounded(now.upper, up=True)
+            line = f"{now.seconds:5.1f} s  proved [{lower}, {upper}]"
             if now.nodes is not None:
                 line += f" with {now.nodes} node{'s' * (now.nodes != 1)}"
             if now.estimate is not None:

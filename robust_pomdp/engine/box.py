@@ -8,7 +8,7 @@ and so an upper bound on every play of nature's that ends with probability 1.
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow
 from robust_pomdp.engine.jit import Array, bare_inner, fast_kernel, kernel
@@ -100,7 +100,7 @@ def _improve(
     for v in range(uint64(len(kind))):
         begin = uint64(start[v])
         end = uint64(start[v + uint64(1)]) if live[v] else begin
-        count, doubt = np.int64(end - begin), 0.0
+        count, doubt = int64(end - begin), 0.0
         rounding = (3 * count + 8) * _EPSILON  # the sum's own, and that of weights whose sum misses 1
         if count and kind[v] == SWITCH:
             best = begin
@@ -113,7 +113,7 @@ def _improve(
                 value = reward[e] + x[wired[e]]
                 row[e - begin] = value + 2 * _EPSILON * abs(value) + reward_error * abs(reward[e])
             size = 0.0 if sets == INTERVALS else radius[tag[v]]
-            doubt = worst_row(sets, row, lower, upper, np.int64(label[begin]), count, size, maximise, out)
+            doubt = worst_row(sets, row, lower, upper, int64(label[begin]), count, size, maximise, out)
             rounding += 3 * crumb(count)
             for e in range(begin, end):
                 weight[e] = out[e - begin]

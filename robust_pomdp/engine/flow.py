@@ -6,7 +6,7 @@ The value of an edge is its reward plus its target's value. A vertex without edg
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint32, uint64
+from numba import int64, uint32, uint64
 
 from robust_pomdp.engine.jit import Array, inner, kernel
 
@@ -79,7 +79,7 @@ def restrict(flow: Flow, allowed: Array, option_start: Array, move_rewards: bool
         e, way = uint64(stack[top, 1]), uint64(stack[top, 2])
         if index[v] == _UNSEEN:
             e = way = uint64(start[v])
-            ways = np.int64(last - e)
+            ways = int64(last - e)
             if is_switch:
                 ways, differ = 0, False
                 for i in range(e, last):
@@ -106,7 +106,7 @@ def restrict(flow: Flow, allowed: Array, option_start: Array, move_rewards: bool
             index[v] = index[ahead] if index[ahead] <= _BYPASSED else _BYPASSED - target[way]
             toll[v] = reward[way] + (toll[ahead] if index[ahead] <= _BYPASSED else 0.0)
         else:
-            index[v], origin[kept], only[kept] = kept, v, np.int64(way) if is_passage else -1
+            index[v], origin[kept], only[kept] = kept, v, int64(way) if is_passage else -1
             kept += 1
 
     out = _blank(kept, edges)
@@ -130,7 +130,7 @@ def restrict(flow: Flow, allowed: Array, option_start: Array, move_rewards: bool
                 )
                 at += one
         out.start[i + one] = at
-    edges = np.int64(at)
+    edges = int64(at)
     return Flow(
         out.kind,
         out.tag,

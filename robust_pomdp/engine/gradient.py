@@ -8,6 +8,7 @@ visits `y`, the derivative by the chance of (action, next node) in (node, observ
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from robust_pomdp.engine.flow import DECISION, SWITCH, UNCERTAIN, Flow
 from robust_pomdp.engine.jit import Array, fast_kernel
@@ -194,7 +195,7 @@ def steer(wiring: Wiring, lanes: int, x: Array, kind: int, lower: Array, upper: 
             for node in range(lanes):
                 for i in range(count):
                     values[i] = flow.reward[begin + i] + x[wired[begin + i] * lanes + node]
-                worst_row(shape, values, lower, upper, np.int64(flow.label[begin]), count, size, True, row)
+                worst_row(shape, values, lower, upper, int64(flow.label[begin]), count, size, True, row)
                 for i in range(count):
                     lane_weight[(begin + i) * lanes + node] = row[i] + _TRACE * (
                         flow.weight[begin + i] - row[i]

@@ -32,7 +32,7 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
         except RuntimeError:  # no folder for the cache is writable, as for a service user without a home
             return cast(Function, compiler(function, cache=False))
         if options.get("cache") and not numba.config.DISABLE_JIT:
-            # numba looks at the kernel's own file only, so an upgrade of a callee would leave old code running.
+            # numba looks at the kernel's own file only, so a changed callee would leave old code running.
             dispatcher._cache._cache_file._source_stamp = _fingerprint(Path(function.__code__.co_filename))
         return cast(Function, dispatcher)
 

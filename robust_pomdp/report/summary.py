@@ -40,12 +40,23 @@ def guarantee(result: Result) -> str:
     return f"at most {rounded(result.upper, up=True)}"
 
 
+def _claim(result: Result) -> str:
+    objective = result.objective
+    return (
+        "verdict"
+        if objective.threshold
+        else "best case"
+        if objective.agent == objective.nature
+        else "guarantee"
+    )
+
+
 def facts(result: Result) -> dict[str, str]:
     objective = result.objective
     lower, upper = rounded(result.lower, up=False, digits=9), rounded(result.upper, up=True, digits=9)
     lines = {
         "property": f"{objective.name}: {objective.text}" if objective.name else objective.text,
-        "guarantee" if objective.threshold is None else "verdict": guarantee(result),
+        _claim(result): guarantee(result),
         "proved": f"[{lower}, {upper}]",
     }
     if result.exact is not None:
@@ -70,7 +81,7 @@ def summary(result: Result) -> str:
 
 def width_table(results: Mapping[str, Result]) -> str:
     """The guarantee against the width of the intervals."""
-    rows = [("width", "guarantee", "bound", "status")]
+    rows = [("width", _claim(next(iter(results.values()))), "bound", "status")]
     for width, result in results.items():
         bound = "-" if result.bound is None else rounded(result.bound, up=result.objective.agent == "max")
         rows.append((width, guarantee(result), bound, result.status))

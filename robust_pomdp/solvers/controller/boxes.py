@@ -108,7 +108,7 @@ class Relaxation:
         return option_losses(self.flow, self._values, visits, self.allowed, self._arena.option_start)
 
     @cached_property
-    def _heritage(self) -> tuple[Flow, Floats, np.ndarray]:
+    def _heritage(self) -> tuple[Flow, np.ndarray, np.ndarray]:
         """What parts start from. A large graph is kept only if it is much smaller than the one before."""
         box, guess = self._box, np.where(np.abs(self._values) < _GUIDE / 2, self._values, 0.0)
         if len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):

@@ -77,7 +77,7 @@ class _Product:
             at = lacking[0]
             raise InputError(fault(self.family, self.controller, whole.observation[at], whole.node[at]))
         start, branches = gather(start, kept)
-        part = _Stage(*(c[kept] for c in whole[:6]), *(c[branches] for c in whole[6:]))
+        part = _Stage._make([*(c[kept] for c in whole[:6]), *(c[branches] for c in whole[6:])])
         part, initial = part._replace(successor=kept.searchsorted(part.successor)), kept.searchsorted(initial)
         if self.is_point:
             stays = (kept < draws) | (part.node < 0)
@@ -116,7 +116,8 @@ class _Product:
         """All stages end to end, the initial states, and how many states the first stage has."""
         model, nodes, sensor, discount = self.model, self.nodes, self.sensor, self.objective.discount
         initial = self.family.initial.resolve(self.member)
-        site, entered = model.successor, np.arange(model.state_count)
+        site = model.successor
+        entered: Ints = np.arange(model.state_count)
         state, seen = entered, self.family.observation.resolve(self.member)
         if sensor:
             site, entered, rows = sensor_sites(model, sensor)
@@ -218,4 +219,4 @@ def _whole_steps(part: _Stage, stays: Mask) -> _Stage:
         steps = steps @ onward
     steps = steps[:, stays]
     branches = np.diff(steps.indptr), steps.indices, steps.data, steps.data, np.zeros(steps.nnz)
-    return _Stage(*(column[stays] for column in part[:4]), total, *branches)
+    return _Stage._make([*(column[stays] for column in part[:4]), total, *branches])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -81,11 +82,10 @@ class WorkingSet:
             size = self.scale() if self._trials else self._ground.arena.largest_reward or 1.0
             for member in members:
                 self._admit(member)
-            list(
-                mapper(
-                    lambda m, size=size: self._evaluate(m, table, accuracy * size, accuracy * size), members
-                )
-            )  # type: ignore[misc]
+            evaluate = partial(
+                self._evaluate, table=table, temperature=accuracy * size, accuracy=accuracy * size
+            )
+            list(mapper(evaluate, members))
             self._book(members)
             self._forget()
             surveyed, members = members, self.members
