@@ -54,9 +54,9 @@ def sections(lines: Lines) -> list[Part]:
     titled = lines.frame.with_row_index().filter(TEXT.str.starts_with("#")).select("index", "text")
     found, named_at = [(0, "tra")], None
     for row, text in titled.iter_rows():
-        if re.match(r"#\s*Reward structure", text):
+        if re.match(r"#\s*Reward\s+structure", text):
             named_at = row
-        elif (kind := _TITLES.get(text.lstrip("# "))) and kind != "tra":
+        elif (kind := _TITLES.get(" ".join(text.lstrip("#").split()))) and kind != "tra":
             found.append((row - 1 if named_at == row - 1 else row, kind))
     return [
         part(kind, "", lines[first:last]) for (first, kind), (last, _) in pairwise([*found, (len(lines), "")])

@@ -161,7 +161,7 @@ def _valuations(part: Part | None, count: int, column: str) -> Valuations:
 
 def _rewards(parts: list[Part], transitions: _Listing, count: int, is_chain: bool) -> dict[str, Rewards]:
     parts = [part for part in parts if part.kind in ("srew", "trew")]
-    titles = [re.search(r'Reward structure:?\s*"(.*)"', part.comments) for part in parts]
+    titles = [re.search(r'Reward\s+structure:?\s*"(.*)"', part.comments) for part in parts]
     by_number = {part.number: title[1] for part, title in zip(parts, titles, strict=True) if title}
     rewards: dict[str, Rewards] = {}
     seen = set()
