@@ -11,6 +11,7 @@ from robust_pomdp.formats.prism.reader import parse_prism
 from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.model import Balls, Intervals
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.interval.solve import evaluate_visible, solve_visible, warm_up
 
@@ -144,3 +145,16 @@ def test_exact_arithmetic_has_a_limit():
     warm_up()
     with pytest.raises(InputError, match="steps for exact arithmetic exceed the limit"):
         solved(mdp("[a] s=0 -> true;"), "Rmax=? [ C<=5000 ]", exact=True)
+
+
+@pytest.mark.parametrize(
+    ("radius", "chance", "steps"), [(1.5, 1, 4), (2, 0, math.inf), (3, 0, math.inf)], ids=str
+)
+def test_a_whole_l1_ball_can_move_everything_to_a_branch_whose_centre_is_0(radius, chance, steps):
+    model = mdp("[] s=0 -> 0.5:(s'=0) + 0.5:(s'=1);")
+    centre = Intervals.point((model.successor == 1) * 1.0)
+    model = replace(
+        model, probability=centre, row_sets=Balls("l1", np.full(model.choice_count, radius * 1.0))
+    )
+    assert_achieves(model, 'Pmax=? [ F "goal" ]', chance)
+    assert_achieves(model, 'Rmin=? [ F "goal" ]', steps)

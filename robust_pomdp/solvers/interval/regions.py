@@ -6,7 +6,7 @@ import numpy as np
 
 from robust_pomdp.engine import graph
 from robust_pomdp.engine.bellman import Game
-from robust_pomdp.engine.rows import INTERVALS
+from robust_pomdp.engine.rows import INTERVALS, L1, crumb
 from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 
 
@@ -46,6 +46,13 @@ class Graph:
             *(game.kind, self.owner, game.branch_start, successor, game.lower, game.upper, game.radius),
             *(self.moving, self._start, self._entry, self._spare),
         )
+        self._removal_cost = game.upper
+        if game.kind == L1:
+            # A ball that holds every distribution can keep any one branch alone, even if its centre is 0.
+            lengths = np.diff(game.branch_start)
+            is_whole = 1 - game.radius / 2 <= crumb.py_func(lengths)  # type: ignore[attr-defined]
+            self._removal_cost = np.where(is_whole[self._branch_owner], 1.0, game.upper)
+            self._spare[is_whole] = lengths[is_whole] - 1
 
     def attractor(
         self, seeds: Ints, agent_helps: bool, nature_helps: bool, among: Mask, barred: Mask | None = None
@@ -103,7 +110,7 @@ class Graph:
             self.game.choice_start.copy(),
         )
         queue[: len(seeds)] = seeds
-        ways = self._start, self._entry, self.owner, self._branch_owner, self.game.upper
+        ways = self._start, self._entry, self.owner, self._branch_owner, self._removal_cost
         size = graph.attract(*ways, nature_helps, spare, hit, needed, queue, len(seeds), depth, choice)
         inside = np.zeros(count, bool)
         inside[queue[:size]] = True
