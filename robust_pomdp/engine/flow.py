@@ -143,10 +143,11 @@ def restrict(flow: Flow, allowed: Array, option_start: Array, move_rewards: bool
 
 
 @kernel
-def close_loop(flow: Flow, rules: Rules) -> tuple[Flow, Array]:
+def close_loop(flow: Flow, rules: Rules, most_edges: int) -> tuple[Flow, Array]:
     """The reachable product with a controller, and each vertex's `old vertex * nodes + node`.
 
-    Decisions become averages. One without a rule stays a decision, with no edges.
+    Decisions become averages. One without a rule stays a decision, with no edges. Beyond `most_edges`, the
+    product has no vertices.
     """
     kind, tag, start, target, weight, reward, label = flow
     nodes = rules.nodes
@@ -183,6 +184,8 @@ def close_loop(flow: Flow, rules: Rules) -> tuple[Flow, Array]:
                     out.target[at] = END if target[e] == END else count + 1 - found[pair]
                     out.weight[at] = rules.probability[i] if decides else weight[e]
                     out.reward[at], out.label[at] = reward[e], label[e]
+            if edges > most_edges:
+                return out, queue[:0]
             rank += 1
     origin = np.zeros(count + 1, np.int64)
     for rank in range(count):

@@ -12,6 +12,7 @@ from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners, starts
 from robust_pomdp.model.builders import FIRST_OBSERVATION
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.memory import require_memory
 from robust_pomdp.model.model import Intervals, Model, Observations, Rewards, Sensor
 from robust_pomdp.model.sensor_rewards import SPANS
 from robust_pomdp.model.validation import validated
@@ -41,6 +42,9 @@ def _model(source: Words) -> Model:
     discount, worth = _discount(source, header["discount"]), _worth(source, header["values"])
     states, actions = Axis(source, header["states"]), Axis(source, header["actions"])
     limits.require(states.count * actions.count, limits.BRANCHES, "pairs of state and action")
+    require_memory(
+        100 * states.count * actions.count, f"{states.count:,} states of {actions.count:,} actions"
+    )
     seen = [Axis(source, header["observations"])] if "observations" in header else []
     start = _start(source, header.get("start"), states)
     tables = {"T": Table(actions, states, states), "R": Table(actions, states, states, *seen)}
@@ -215,7 +219,9 @@ def _branch_rewards(
     """Each branch's reward, averaged over the observations that may follow it, and how far these differ."""
     if sights is None or not table.uses(3):
         return table.at(*branches)[0], np.zeros(0)
-    limits.require(int(np.diff(sights.start)[arrival].sum()), limits.BRANCHES, "rewards by observation")
+    count = int(np.diff(sights.start)[arrival].sum())
+    limits.require(count, limits.BRANCHES, "rewards by observation")
+    require_memory(100 * count, f"{count:,} rewards by observation")
     start, entries = gather(sights.start, arrival)
     branch = owners(start)
     values = table.at(*(index[branch] for index in branches), sights.outcome[entries])[0]

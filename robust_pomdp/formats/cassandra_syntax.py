@@ -11,6 +11,7 @@ import numpy as np
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.memory import require_memory
 
 ANY = -1  # the wildcard
 PREAMBLE = ("discount", "values", "states", "actions", "observations")
@@ -179,6 +180,7 @@ class Table:
             free = [axis for axis in range(len(self.shape)) if axis not in named]
             total += len(keys) * math.prod(self.shape[axis] for axis in free)
             limits.require(total, limits.BRANCHES, "probabilities")
+            require_memory(100 * total, f"{total:,} probabilities")
             for axis in free:
                 keys = np.add.outer(keys, np.arange(self.shape[axis]) * math.prod(self.shape[axis + 1 :]))
             spread.append(keys.ravel())

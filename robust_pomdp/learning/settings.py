@@ -1,12 +1,11 @@
 """An agent's settings, and the TOML file that holds them."""
 
-import tomllib
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
 
-from robust_pomdp.formats.files import blaming, read_text, require_version
+from robust_pomdp.formats.files import blaming, read_toml, require_version
 from robust_pomdp.learning.criteria import Criterion
 from robust_pomdp.learning.names import AgentName, Attitude
 from robust_pomdp.model import limits
@@ -24,7 +23,7 @@ def checked_range(ends: Any) -> tuple[float, float]:
     """A reward range from two numbers, or from the text `LO,HI`."""
     try:
         lowest, highest = map(float, ends.split(",") if isinstance(ends, str) else ends)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"the reward range must be two numbers, LO,HI, not {ends!r}") from None
     if not -limits.REWARD <= lowest <= highest <= limits.REWARD:
         raise InputError(f"the reward range must be finite, with LO at most HI, not {lowest:g},{highest:g}")
@@ -63,7 +62,7 @@ class AgentSettings:
             raise InputError(f"name must be text, not {self.name!r}")
         for what in ("discount", "rate", "epsilon", "accuracy", "bonus", "lambda1", "lambda2"):
             value, most = getattr(self, what), 1e100 if what in ("bonus", "lambda1", "lambda2") else 1
-            if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= most):
+            if value is not None and not (isinstance(value, Real) and value <= most and not value < 0):
                 raise InputError(f"{what} must be a number from 0 to {most:g}, not {value!r}")
             if value == 0 and what in ("discount", "rate", "accuracy"):
                 raise InputError(f"{what} must be above 0")
@@ -83,11 +82,7 @@ class AgentSettings:
         """A TOML file whose keys are these fields, and `version`."""
         path = Path(path)
         with blaming(path):
-            try:
-                values = tomllib.loads(read_text(path))
-            except tomllib.TOMLDecodeError as error:
-                raise InputError(f"not valid TOML: {error}") from None
-            values = {key.lower().replace("-", "_"): value for key, value in values.items()}
+            values = {key.lower().replace("-", "_"): value for key, value in read_toml(path).items()}
             check_count(version := values.pop("version", VERSION), "the version")
             require_version(version, VERSION, "version")
             return cls(name=path.stem).changed(**values)

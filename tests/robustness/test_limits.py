@@ -12,6 +12,7 @@ import pytest
 import robust_pomdp as rp
 from robust_pomdp import cli
 from robust_pomdp.model import limits, memory
+from robust_pomdp.solvers.warm_up import parts_for, warm_up
 
 BILLION = 10**9
 COUNTER = f"mdp const int N = {BILLION}; module m x : [0..N]; [a] x<N -> (x'=x+1); endmodule"
@@ -58,9 +59,10 @@ def test_exploration_stops_at_the_limit(tmp_path, monkeypatch):
     [
         ("m.prism", COUNTER),
         ("m.tra", "1000000 1 1\n0 0 0 1"),
+        ("m.pomdp", "discount: 1 values: cost states: 1000 actions: 1 T: * uniform"),
         ("m.drn", samples.DRN + "\n" * 10**6),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_what_a_small_machine_cannot_hold_is_refused(tmp_path, monkeypatch, name, text):
     monkeypatch.setattr(memory, "installed", lambda: 5e6)
@@ -82,6 +84,50 @@ def test_a_sketch_whose_branching_explodes_is_refused(tmp_path, monkeypatch, rea
 def test_a_huge_step_bound_is_refused(tmp_path):
     with pytest.raises(rp.InputError, match="steps exceed"):
         rp.read_objectives(load(tmp_path, "m.csv", samples.TRANSITIONS), "Rmax=? [ C<=1000000000000 ]")
+
+
+def test_a_long_horizon_must_settle_or_have_a_time_limit(monkeypatch):
+    monkeypatch.setattr(limits, "SETTLING_STEPS", 500)
+    model = rp.from_arrays({"go": [[0.5, 0.5], [0, 1]]}, rewards={"ends": [1, 0], "lasts": [1, 1]})
+    assert rp.solve(model, f'R{{"ends"}}max=? [ C<={BILLION} ]').value == pytest.approx(2, rel=1e-3)
+    endless = f'R{{"lasts"}}max=? [ C<={BILLION} ]'
+    assert rp.solve(model, endless, time_limit=0.2).status == "time_limit"
+    with pytest.raises(rp.InputError, match="no time limit"):
+        rp.solve(model, endless)
+
+
+@pytest.mark.parametrize(("limit", "message"), [("PRODUCT_PAIRS", "pairs"), ("BRANCHES", "closed-loop")])
+def test_a_closed_loop_is_measured_before_it_is_built(tmp_path, monkeypatch, limit, message):
+    family = load(tmp_path, "m.templ", samples.SKETCH)
+    (tmp_path / "c.json").write_text(samples.CONTROLLER, encoding="utf-8")
+    (objective,) = rp.read_objectives(family, "Pmax=? [ F done ]")
+    warm_up(parts_for(family, objective, "certify"))
+    monkeypatch.setattr(limits, limit, 3)
+    with pytest.raises(rp.InputError, match=f"{message} .* limit of 3"):
+        rp.evaluate(family, tmp_path / "c.json", objective)
+
+
+@pytest.mark.parametrize("value", ["9" * 5000, "[" * 100_000], ids=["digits", "nesting"])
+@pytest.mark.parametrize(
+    ("read", "start"),
+    [
+        (rp.load_policy, '{"a": '),
+        (rp.load, '{"a": '),
+        (rp.SolverSettings.read, "a = "),
+        (rp.AgentSettings.read, "a = "),
+    ],
+)
+def test_json_and_toml_beyond_pythons_own_limits(tmp_path, read, start, value):
+    (tmp_path / "file").write_text(start + value)
+    with pytest.raises(rp.InputError, match=r"file: .*(5000 digits|nested too deeply)$"):
+        read(tmp_path / "file")
+
+
+@pytest.mark.parametrize("setting", ["discount = {}", "reward_range = [0, {}]"])
+def test_a_whole_number_beyond_floats(tmp_path, setting):
+    (tmp_path / "agent.toml").write_text(setting.format(10**400))
+    with pytest.raises(rp.InputError, match="must be"):
+        rp.AgentSettings.read(tmp_path / "agent.toml")
 
 
 def test_an_archive_is_measured_before_it_is_unpacked(tmp_path):

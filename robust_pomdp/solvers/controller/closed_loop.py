@@ -51,6 +51,16 @@ def rules_for(family: Family, controller: Controller) -> Rules:
     )
 
 
+def product(arena: Arena, controller: Controller) -> tuple[Flow, Ints]:
+    """`close_loop`, within the limits."""
+    size = max(len(arena.flow.kind), arena.family.observation_names.count) * controller.nodes
+    limits.require(size, limits.PRODUCT_PAIRS, "pairs of a model's vertex and a controller's node")
+    flow, origin = close_loop(arena.flow, rules_for(arena.family, controller), limits.BRANCHES)
+    if not len(origin):
+        raise InputError(f"the closed-loop transitions exceed the limit of {limits.BRANCHES:,}")
+    return flow, origin
+
+
 @dataclass(frozen=True, eq=False)
 class ClosedLoop:
     """Every member under one controller. A remaining decision vertex lacks a usable rule."""
@@ -62,10 +72,7 @@ class ClosedLoop:
 
     @classmethod
     def of(cls, arena: Arena, controller: Controller) -> "ClosedLoop":
-        size = max(len(arena.flow.kind), arena.family.observation_names.count) * controller.nodes
-        limits.require(size, limits.PRODUCT_PAIRS, "pairs of a model's vertex and a controller's node")
-        flow, origin = close_loop(arena.flow, rules_for(arena.family, controller))
-        limits.require(len(flow.target), limits.BRANCHES, "closed-loop transitions")
+        flow, origin = product(arena, controller)
         return cls(arena, controller, flow, (origin % controller.nodes).astype(np.int16))
 
 

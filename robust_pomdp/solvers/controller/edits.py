@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from robust_pomdp.engine.flow import DECISION, close_loop
+from robust_pomdp.engine.flow import DECISION
 from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners
 from robust_pomdp.model.family import Family
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.controller.arena import Arena
-from robust_pomdp.solvers.controller.closed_loop import observation_indices, rules_for
+from robust_pomdp.solvers.controller.closed_loop import observation_indices, product, rules_for
 
 
 def sizes(controller: Controller) -> dict[str, int]:
@@ -44,7 +44,7 @@ def completed(family: Family, controller: Controller) -> Controller:
 def without_unused(arena: Arena, controller: Controller) -> Controller:
     """Without the rules that no member can get to, which changes no value."""
     nodes = controller.nodes
-    vertex, node = np.divmod(close_loop(arena.flow, rules_for(arena.family, controller))[1], nodes)
+    vertex, node = np.divmod(product(arena, controller)[1], nodes)
     decides = arena.flow.kind[vertex] == DECISION
     used = arena.flow.tag[vertex[decides]].astype(np.int64) * nodes + node[decides]
     rule = observation_indices(arena.family, controller)[controller.observation] * nodes + controller.node

@@ -1,12 +1,11 @@
 """Settings of the controller search, and their TOML files."""
 
-import tomllib
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from robust_pomdp.formats.bundled import bundled
-from robust_pomdp.formats.files import blaming, read_text
+from robust_pomdp.formats.files import blaming, read_toml
 from robust_pomdp.formats.load import FileName
 from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError, unknown
@@ -62,10 +61,7 @@ class SolverSettings:
             files = bundled("solvers").glob("*.toml")
             raise unknown("solver", path.stem, (f.stem for f in files if not f.stem.startswith("credit-")))
         with blaming(path):
-            try:
-                table = tomllib.loads(read_text(path))
-            except tomllib.TOMLDecodeError as error:
-                raise InputError(str(error)) from None
+            table = read_toml(path)
             if (version := table.pop("version", 1)) != 1:
                 raise InputError(f"settings format version {version} is unknown; this release reads 1")
             names = [field.name for field in fields(cls)]

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from scipy import sparse
 
-from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow, close_loop
+from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow
 from robust_pomdp.model.arrays import Floats, owners
 from robust_pomdp.model.model import ConvexSets, Model, Sensor
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.answer import ControllerResult
-from robust_pomdp.solvers.controller.closed_loop import ClosedLoop, observation_indices, rules_for
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop, observation_indices, product
 from robust_pomdp.solvers.controller.flow_model import solve_flow
 from robust_pomdp.solvers.interval.costs import Row, RowCosts, costliest, is_settled, likeliest, outcomes
 from robust_pomdp.solvers.result import within
@@ -22,7 +22,7 @@ _GOING_ON = 0.998  # keeps the weight of an endless run finite
 def rule_use(result: ControllerResult, budget: Budget) -> Floats:
     """A weight for each of the controller's entries, to rank them by. It is 0 only where no member gets."""
     arena, controller = result.arena, result.policy
-    flow, origin = close_loop(arena.flow, rules_for(arena.family, controller))
+    flow, origin = product(arena, controller)
     vertex = owners(flow.start)
     weight = np.where(flow.kind[vertex] == SWITCH, 1 / np.diff(flow.start)[vertex], flow.weight)
     seen = _visits(_moves(flow, _GOING_ON * weight), budget).expected + 1e-30
