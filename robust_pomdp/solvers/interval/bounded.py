@@ -107,6 +107,8 @@ def solve_bounded(
     induction = Induction(game, objective, moving, given)
     last, found, entries = induction.choice.copy(), [Switches.none()], 0
     while induction.done < steps and not induction.stationary and not budget.spent:
+        if induction.done == limits.SETTLING_STEPS and math.isinf(budget.seconds):
+            limits.require(steps, limits.UNSETTLED_STEPS, "steps, with changing values and no time limit,")
         states = induction.step(answering)
         if induction.done == 1:
             last = induction.choice.copy()
