@@ -20,6 +20,7 @@ _WINDOW = 15  # steps over which progress is judged
 _PROGRESS = 0.15  # least gain in a window, in temperatures, to stay at a temperature
 _FLAT = 0.01  # so little change, in temperatures, needs no full window
 _MIXED_MEMBERS = 12
+_DIVERGED = 1e30  # a relative slope beyond this comes from a solve that failed, as in a loop with no exit
 _CUTS = (0.3, 0.03, 0.002, 1e-5)
 _STEP_WORK = 150_000
 
@@ -85,7 +86,7 @@ class Descent:
         soft, by_table = self.against.gradient(table, self._softness, mapper)
         slope = self._side * softmax.pulled_back(chances, by_table, table.lanes)
         self.steps += 1
-        if np.isfinite(slope).all():
+        if np.abs(slope).max(initial=0) < _DIVERGED * self.against.scale():
             # Factored logits are sums of an action's and a next node's, and each part has its own slope.
             parts = [slope]
             if settings.factored:

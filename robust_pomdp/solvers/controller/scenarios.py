@@ -31,6 +31,7 @@ Member: TypeAlias = tuple[int, ...]
 
 _CACHED_EDGES = 4_000_000
 _MISSED = 1e4  # in units of the largest reward
+_DIVERGED = 1e20  # visits, or values in units of the largest reward
 _MAX_SWEEPS = 400
 _NATURE_TURNS = 8
 
@@ -198,5 +199,8 @@ class Trial:
             self.wiring, table, x, forwards, ghosts, tolerance, 1e-12, _MAX_SWEEPS
         )
         self.work += (sweeps + 1) * len(self.wiring.wired) * table.lanes * (table.lanes + 12) // 11 + 50_000
-        if not solved and not np.abs(ghosts).max() < 1e100:
-            ghosts[:] = 0.0
+        if not solved and not np.abs(ghosts).max() < _DIVERGED * (
+            1.0 if forwards else self.ground.arena.largest_reward
+        ):
+            ghosts[:] = 0.0  # one sweep from 0 at least leaves finite numbers
+            gradient.solve(self.wiring, table, x, forwards, ghosts, tolerance, 1e-12, 0)
