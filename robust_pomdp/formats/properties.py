@@ -16,7 +16,7 @@ from robust_pomdp.model.errors import InputError, unknown
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Direction, Objective, Threshold
-from robust_pomdp.model.unseen import settle_unseen
+from robust_pomdp.model.unseen import UNSEEN_LABEL, settle_unseen
 from robust_pomdp.model.valuations import Value
 
 _OPPOSITE: dict[str, Direction] = {"min": "max", "max": "min"}
@@ -69,7 +69,12 @@ def read_objectives(
     for name in scope.unclaimed:
         if name not in scope.known or name in scope.columns:
             raise unknown("constant", name, _constant_names(scope) - scope.unclaimed.keys())
-    return objectives if isinstance(model, Family) else [settle_unseen(o, model) for o in objectives]
+    if isinstance(model, Family) and UNSEEN_LABEL in model.labels:
+        raise InputError(
+            "the state that stands for one member's unseen outcomes is a real state of another; "
+            "number the states from 0 up, or give them names"
+        )
+    return [settle_unseen(objective, scope.model) for objective in objectives]
 
 
 def refuse_unused_constants(model: Model | Family) -> None:

@@ -10,6 +10,7 @@ from robust_pomdp.model.arrays import Ints, distinct_rows, owners, starts
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Balls, Intervals, Model, Observations, Rewards, Sensor
 from robust_pomdp.model.normal_form import distinct
+from robust_pomdp.model.unseen import UNSEEN_LABEL
 from robust_pomdp.model.valuations import Valuations
 
 
@@ -27,9 +28,8 @@ def side_by_side(models: Sequence[Model], name: Callable[[int], str]) -> Model:
     is_chain = all(model.is_chain and not model.observations for model in models)
     actions, renumbered = distinct(["" if is_chain else a for model in models for a in model.actions])
     action_of = np.split(renumbered, starts([len(model.actions) for model in models])[1:-1])
-    labels = dict.fromkeys([*_shared(model.labels for model in models), "deadlock"])
-    if not any("deadlock" in model.labels for model in models):
-        del labels["deadlock"]
+    marks = [mark for mark in ("deadlock", UNSEEN_LABEL) if any(mark in model.labels for model in models)]
+    labels = dict.fromkeys([*_shared(model.labels for model in models), *marks])
     definitions = _shared(model.definitions for model in models)
     return Model(
         choice_start=_end_to_end(model.choice_start for model in models),

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from robust_pomdp.model.arrays import Mask, owners
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
@@ -21,7 +22,7 @@ def settle_unseen(objective: Objective, model: Model) -> Objective:
     if unseen is None:
         return objective
     if objective.kind == "reward" and objective.nature == "min":
-        _refuse_endless_loss(objective, model, int(unseen.argmax()))
+        _refuse_endless_loss(objective, model, unseen)
     # Reaching the target raises a probability, but stops a reward from growing.
     holds = (objective.nature == "max") != (objective.kind == "reward")
 
@@ -35,11 +36,14 @@ def settle_unseen(objective: Objective, model: Model) -> Objective:
     return replace(objective, target=settled(objective.target), safe=settled(objective.safe))
 
 
-def _refuse_endless_loss(objective: Objective, model: Model, unseen: int) -> None:
+def _refuse_endless_loss(objective: Objective, model: Model, unseen: Mask) -> None:
     """Stopping at once is the least that unseen states can earn only if no reward is negative."""
     rewards = model.rewards[objective.reward or ""].choice
-    can_lose = rewards is not None and rewards.lower[model.choice_start[unseen]] < 0
-    if can_lose and np.count_nonzero(model.successor == unseen) > 1:
+    if rewards is None:
+        return
+    source = owners(model.choice_start)
+    losing = unseen & (np.minimum.reduceat(rewards.lower, model.choice_start[:-1]) < 0)
+    if (losing[model.successor] & ~unseen[source][owners(model.branch_start)]).any():
         raise InputError(
             "rewards can be negative and an unseen outcome could delay the target for any time, so the "
             "reward until it has no lower bound; use a discount, a step bound or a declared support"
