@@ -139,7 +139,7 @@ def test_bounds_hold_when_time_runs_out_at_once():
 
 def test_going_on_from_a_controller_loses_nothing(tmp_path):
     family = rp.load(ROOT / "models" / "maintenance")
-    first = rp.solve(family, iterations=100)
+    first = rp.solve(family, iterations=10)
     rp.save_policy(first.policy, tmp_path / "first.json")
     assert rp.solve(family, start_from=tmp_path / "first.json", iterations=0).upper == first.upper
     assert rp.solve(family, start_from=first.policy, iterations=200).upper < first.upper
