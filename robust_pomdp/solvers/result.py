@@ -23,7 +23,7 @@ class Progress(NamedTuple):
 
 def within(lower: float, upper: float, precision: float) -> bool:
     """Whether the bounds agree to the relative precision, which is absolute below 1e-180."""
-    return lower == upper or upper - lower <= precision * max(min(abs(lower), abs(upper)), 1e-180)
+    return lower == upper or upper - lower <= precision * max(min(abs(lower), abs(upper)), 1e-180) < math.inf
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -50,3 +50,4 @@ def test_a_solve_that_diverges_does_not_derail_the_search(monkeypatch, garbage):
 def test_bounds_around_zero_count_as_agreeing_only_at_the_scale_of_underflow():
     assert within(-1e-281, 0.0, 1e-6)
     assert not within(-1e-20, 0.0, 1e-6)
+    assert not within(-np.inf, np.inf, 1e-6)
