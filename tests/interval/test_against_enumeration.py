@@ -80,3 +80,14 @@ def test_bounded(kind, agent, nature):
         exact = solve_visible(model, objective, exact=True)
         assert exact.exact == optimum[0], seed
         assert evaluate_visible(model, objective, exact.policy, exact=True).exact == optimum[0], seed
+
+
+@pytest.mark.parametrize(("agent", "nature"), DIRECTIONS)
+@pytest.mark.parametrize("kind", ["reach", "cumulative"])
+def test_nature_changes_its_picks_over_many_steps(kind, agent, nature):
+    for seed in SEEDS[::3]:
+        rng = random.Random(f"long{kind}{agent}{nature}{seed}")
+        states = random_states(rng, 7, choices=2, width=4, lowest_reward=-2 * (seed % 3 == 0))
+        model, objective = model_of(states), objective_of(kind, agent, nature, 7, steps=14)
+        result = solve_visible(model, objective, all_states=True)
+        assert_encloses(result, Oracle(states, objective).induction(14), seed)

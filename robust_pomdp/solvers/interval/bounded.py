@@ -6,7 +6,7 @@ import numpy as np
 
 from robust_pomdp.engine import horizon
 from robust_pomdp.engine.bellman import ROUNDING, Game
-from robust_pomdp.engine.horizon import BLOCK, FAINT
+from robust_pomdp.engine.horizon import BLOCK, FAINT, UNKNOWN
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Floats, Ints, Mask
 from robust_pomdp.model.model import Intervals
@@ -37,10 +37,14 @@ class Induction:
         self.x = paired(last_values(objective, len(moving)))
         self.previous = self.x.copy()
         self.choice = (given.choice if given else game.choice_start[:-1]).copy()
+        self._picks = np.zeros(len(game.successor)), np.full(game.choice_start[-1], UNKNOWN, np.int32)
         self.done = 0
         self._absolute = self._relative = 0.0
         self._first = np.arange(-(-len(moving) // BLOCK))
         self._last, self._changed = self._first.copy(), np.ones(len(self._first), bool)
+        self._due = np.empty(len(self._first) + 1, np.int64)
+        least, most = reward_range(game)
+        self._mixed_range = most - least if least < 0 < most else 0.0
         horizon.block_spans(game, moving, self._first, self._last)
         self._switched, self._workers = np.empty(len(self._first) * BLOCK, np.int32), Workers(game)
 
@@ -57,18 +61,17 @@ class Induction:
             steps, state, choice = self._given.switches
             due = slice(*np.searchsorted(steps, [self.done, self.done + 1]))
             self.choice[state[due]], self._changed[state[due] // BLOCK] = choice[due], True
-        blocks = self._first
-        if len(blocks) > 1:
-            before = np.concatenate(([0], np.cumsum(self._changed)))
-            blocks = np.flatnonzero(before[self._last + 1] > before[self._first])
+        blocks = self._due[: horizon.due_blocks(self._changed, self._first, self._last, self._due)]
         self.x, self.previous = self.previous, self.x
         game = answering(self._game, self.previous)
-        shared = game, self._chances, self._given is not None, self._moving, self.previous, self.x
+        bulk = self._mixed_range and self._mixed_range + float(np.abs(self.previous).max())
+        shared = game, self._chances, self._given is not None, bulk, self._moving
+        values = self.previous, self.previous.ravel(), self.x
 
         def run(part: slice) -> Ints:
             switched = self._switched[part.start * BLOCK :]
-            written = self.choice, self._changed, np.empty((2, self._game.widest)), switched
-            *errors, count = horizon.step_back(*shared, *written, blocks[part])
+            written = self.choice, *self._picks, self._changed, np.empty((2, game.widest + 16)), switched
+            *errors, count = horizon.step_back(*shared, *values, *written, blocks[part])
             found.append(errors)
             return switched[:count]
 
