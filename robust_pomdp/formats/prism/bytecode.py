@@ -189,8 +189,8 @@ def too_many_cases(machine: vm.Machine, holes: Sequence[Hole], what: str) -> Inp
     )
 
 
-def require_few_cases(cases: int) -> None:
-    if cases > limits.SKETCH_CASES:
+def require_few_cases(cases: int, states: int) -> None:
+    if cases > limits.SKETCH_CASES + limits.STATE_CASES * states:
         raise InputError(
             f"its states together tell apart more than {limits.SKETCH_CASES:,} combinations of options; "
             "give the holes fewer options, or read fewer holes in one step"
@@ -215,7 +215,7 @@ def tabulate(
         )
         if status == vm.TOO_MANY_CASES:
             raise too_many_cases(machine, holes, "an expression")
-        require_few_cases((cases := cases + evaluations) - item)
+        require_few_cases(cases := cases + evaluations, item)
         tuples = grown(tuples) if status == vm.KEYS_FULL else tuples
         switches = more_switches(switches) if status == vm.SWITCHES_FULL else switches
         vm.unassign(machine)

@@ -188,7 +188,7 @@ class _Explorer:
         choices, branches, slots, cases = self.work.progress[
             [kernel.CHOICES, kernel.BRANCHES, kernel.SLOTS, kernel.CASES]
         ].tolist()
-        require_few_cases(cases)
+        require_few_cases(cases, states)
         peak = (  # bytes, with the copies that growing and checking make
             states * (32 + 16 * self.width + 4 * len(self.layout))
             + (choices + slots) * (40 + 32 * len(self.earned))
