@@ -1,6 +1,7 @@
 """One step of backward induction, with its rounding error bounded."""
 
 import math
+from typing import cast
 
 import numpy as np
 from numba import int64, uint64
@@ -12,7 +13,7 @@ from robust_pomdp.engine.rows import INTERVALS, crumb, worst_row
 BLOCK = 64  # states that are recomputed, or skipped, together
 FAINT = 1e-200  # smaller probabilities are raised to this, so that 0 means impossible
 UNKNOWN, POINT = -1, -2  # in place of a pivot: nothing to recall, and a row that leaves nature no say
-_UNPAID = np.False_  # numba would compile a function again for a literal
+_UNPAID = cast(bool, np.False_)  # numba would compile a function again for a literal
 _MARGIN = 2.0**-26  # far above the relative error of any mean that is recalled
 
 

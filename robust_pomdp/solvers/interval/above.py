@@ -7,16 +7,20 @@ equal value are made level instead: steps between them gain exactly 0, and need 
 
 import numpy as np
 
-from robust_pomdp.engine import graph
+from robust_pomdp.engine import bellman, graph
 from robust_pomdp.engine.bellman import FREE
 from robust_pomdp.engine.elimination import Chain
 from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 from robust_pomdp.solvers.interval import linear
 from robust_pomdp.solvers.interval.iteration import Iteration
+from robust_pomdp.solvers.interval.regions import Graph
 
 _REACH = 16.0
 _PASSES = 200
 _CYCLING = 30  # passes after which values may only rise
+_FEW = 100  # one state in so many may gain for the trouble to count as local
+_NEARBY = 16  # one state in so many is then worked on
+_LOCAL_PASSES = 64
 _CRAWL = 6  # passes after which changes are carried along whole paths
 
 
@@ -67,6 +71,28 @@ class Plateaus:
         return True
 
 
+def _iterate_nearby(it: Iteration, gaining: Ints, bonus: Floats, allowance: Floats) -> None:
+    """Follow a change of plan that spreads by one state a pass, among the states that lead to it."""
+    states, is_open = it.problem.open, it.position >= 0
+    ways = Graph(it.problem.game, is_open[:-1])
+    is_open[states[gaining]] = False
+    nearest = ways.attractor(states[gaining], True, True, is_open).order
+    rows = np.sort(it.position[nearest[: len(states) // _NEARBY]])
+    position = np.full(len(is_open), -1, np.int32)
+    position[states[rows]] = np.arange(len(rows))
+    solver = linear.LinearSolver(len(rows), it.budget, False)
+    for _ in range(_LOCAL_PASSES):
+        chain, ends = it.chain(position, rows)
+        if not ends or it.budget.spent:
+            return
+        rise = solver.solve(chain, it.gain[rows] + bonus[rows] + it.noise[rows], bonus[rows] / 3)
+        if (np.abs(rise) > allowance[rows]).any():
+            return
+        bellman.shift(it.x, states[rows], rise)
+        if not it.improve_among(rows, 1.0):
+            return
+
+
 def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
     """Raise the values until they are proved. To earn more bonuses than the `allowance` is to linger."""
     plateaus, nothing = None, np.zeros(len(bonus))
@@ -77,6 +103,10 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
             return True
         if it.budget.spent:
             break
+        is_local = changes and len(gaining) <= len(bonus) // _FEW and len(bonus) > linear.MEDIUM
+        if is_local and turn % 3 == 2 and plateaus and len(plateaus.leaders) == len(bonus):
+            _iterate_nearby(it, gaining, bonus, allowance)
+            continue
         content = it.gain <= 0
         if turn >= _CRAWL and changes and it.is_large:
             changes += it.improve_along_paths(1.0, nothing)

@@ -1,0 +1,31 @@
+"""A change of plan that spreads by one state a pass must not cost a whole pass each."""
+
+import robust_pomdp as rp
+from robust_pomdp.solvers.budget import using_cores
+from robust_pomdp.solvers.interval.solve import solve_visible
+
+# Ordering today or tomorrow is all but a tie in much of this model.
+WAREHOUSE = """mdp
+const int L = 446;
+module warehouse
+  stock : [0..L] init L;
+  day : [0..L];
+  [wait] day<L -> [0.2,0.4] : (day'=day+1) + [0.3,0.5] : (day'=day+1) & (stock'=max(stock-1,0))
+    + [0.1,0.3] : (stock'=max(stock-3,0)) + [0.05,0.15] : (day'=max(day-1,0));
+  [order] day<L -> [0.6,0.8] : (day'=day+1) & (stock'=min(stock+4,L))
+    + [0.2,0.4] : (stock'=max(stock-1,0));
+endmodule
+rewards "cost"
+  [order] true : 2;
+  stock<L/2 : 3;
+endrewards
+"""
+
+
+def test_near_ties_are_settled_in_few_passes(tmp_path):
+    (path := tmp_path / "warehouse.prism").write_text(WAREHOUSE)
+    model = rp.load(path)
+    with using_cores(1):
+        result = solve_visible(model, rp.read_objectives(model, "Rmin=? [ F day=446 ]")[0])
+    assert result.status == "converged"
+    assert result.iterations < 100
