@@ -17,6 +17,8 @@ from robust_pomdp.solvers.interval.answer import Plan, Solution
 from robust_pomdp.solvers.interval.game import Answering, Workers, reward_range
 from robust_pomdp.solvers.interval.iteration import paired
 
+_LIGHTNESS = 1 / 3  # the work of a step, against that of a pass of policy iteration
+
 
 def steps_of(objective: Objective) -> int | None:
     return 1 if objective.kind == "next" else objective.steps
@@ -76,7 +78,8 @@ class Induction:
             return switched[:count]
 
         found = [[self._absolute, self._relative]]
-        switched = np.concatenate(self._workers.map(run, len(blocks), len(blocks) / len(self._first)))
+        share = _LIGHTNESS * len(blocks) / len(self._first)
+        switched = np.concatenate(self._workers.map(run, len(blocks), share))
         self._absolute, self._relative = map(max, zip(*found, strict=True))
         return switched
 
