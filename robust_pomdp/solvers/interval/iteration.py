@@ -75,10 +75,7 @@ class Iteration:
         """Foresee in depth-first order, which carries a change of plan along a whole path at once."""
         self.passes += 1
         self.game = self.problem.answering(self.problem.game, self.x)
-        order = self._successors_first
-        return sum(
-            self._workers.map(lambda k: self._improve(order[k], self.x, side, FREE, toll, True), len(order))
-        )
+        return self._improve(self._successors_first, self.x, side, FREE, toll, True)
 
     def improve_among(self, rows: Ints, side: float) -> int:
         return self._improve(rows, self.x, side, FREE, np.zeros(len(self.gain)))
