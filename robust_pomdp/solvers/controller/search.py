@@ -98,7 +98,7 @@ class _Search:
         self._share(self.certifier.worst.member)
         if start is not None:
             self._resume(start)
-        self._waiting: Candidate | None = None  # better than the best proved, by its estimate
+        self._waiting: dict[int, Candidate] = {}  # the best of each size that is not yet proved
         self._aimed: Candidate | None = None
         self._polish: Descent | None = None
         self._polished: set[int] = set()
@@ -132,10 +132,10 @@ class _Search:
             return False
         if searching.spent:
             if self._baseline is None and self._proved_at < self._work:
-                self._prove(unfinished=True)
-            return (
-                self._budget.remaining > 1.5 * self._reserve()
-            )  # the proof may have been quicker than feared
+                self._prove(self._fits_the_time, unfinished=True)
+                self._proved_at = self._work
+            # The proof may have been quicker than feared.
+            return self._budget.remaining > 1.5 * self._reserve()
         work = min(_FIRST_ROUND + self._work // 4, _LONGEST_ROUND)
         self._advance(work, allowed, searching)
         self._work += work
@@ -144,10 +144,10 @@ class _Search:
             self._fruitless += 1
             if not self._settings.sample:
                 self._share(self._offer(self._baseline.proposal, self._budget, thorough=True))
-        elif self._can_afford_proof(self._waiting.nodes if self._waiting else 1):
+        else:
             # A descent is interrupted only now and then, so that Ctrl-C loses little of a long one.
             overdue = self._work - self._proved_at > max(self._work // 3, 10 * _LONGEST_ROUND)
-            self._prove(unfinished=overdue and self._can_afford_proof(self._largest_descent))
+            self._prove(self._is_worth_the_work, unfinished=overdue)
         if not self.certifier.worst.finished and self._meets_bound(self.certifier.worst.lower):
             self.certifier.offer(self.certifier.controller, self._budget)
         self._ended = self._gap_is_closed() or self._is_stale()
@@ -157,7 +157,7 @@ class _Search:
         if self._budget.spent or self._gap_is_closed():
             return
         if self._baseline is None:
-            self._prove(unfinished=self._settings.iterations is not None and self._ended)
+            self._prove(self._fits_the_time, unfinished=self._settings.iterations is not None and self._ended)
         elif self._settings.sample and self._baseline.proposal is not None:
             self._offer(self._baseline.proposal, self._budget)
         if not self._budget.spent and not self.certifier.worst.finished:
@@ -208,29 +208,31 @@ class _Search:
             self._ceiling.aim([(weight, np.array(member)) for weight, member in leader.mixture], leader.rows)
 
     def _consider(self, candidate: Candidate) -> None:
-        rival = self._waiting
-        ahead = rival is None or self.certifier.prefers(
-            candidate.gain, candidate.nodes, rival.gain, rival.nodes
-        )
-        if ahead and self.certifier.would_take(candidate.gain, candidate.nodes):
-            self._waiting = candidate
+        rival = self._waiting.get(candidate.nodes)
+        if rival is None or self._archive.advantage(candidate.gain, rival.gain) > 0:
+            self._waiting[candidate.nodes] = candidate
 
-    def _prove(self, *, unfinished: bool) -> None:
-        """Certify what promises most, if it promises enough. `unfinished` descents may compete."""
-        budget = self._budget
-        self._prove_from_beliefs(budget)
+    def _prove(self, affordable: Callable[[int], bool], *, unfinished: bool) -> None:
+        """Certify what promises most among the `affordable` sizes. `unfinished` descents may compete."""
+        budget, certifier = self._budget, self.certifier
+        if affordable(1):
+            self._prove_from_beliefs(budget)
         for descent in (lineage.descent for lineage in self._lineages if unfinished):
-            rival = self._waiting.gain if self._waiting else self.certifier.gain
-            if (
-                descent.steps
-                and self._archive.advantage(descent.against.gain, rival) > -GAIN
-                and not budget.spent
-            ):
+            promising = (
+                descent.steps and self._archive.advantage(descent.against.gain, certifier.gain) > -GAIN
+            )
+            if promising and affordable(descent.nodes) and not budget.spent:
                 self._consider(descent.candidate(self._pool.map if self._shares_cores else map))
-        candidate, self._waiting = self._waiting, None
-        self._proved_at = self._work if unfinished else self._proved_at
-        if candidate is None or not self.certifier.would_take(candidate.gain, candidate.nodes):
+                self._proved_at = self._work
+        candidate, rival = None, (certifier.gain, certifier.controller.nodes)
+        for nodes, waiting in sorted(self._waiting.items()):
+            # The smallest is tried whatever it costs, while there is only the stopgap to fall back on.
+            fits = affordable(nodes) or not (candidate or certifier.worst.finished)
+            if fits and certifier.prefers(waiting.gain, nodes, *rival):
+                candidate, rival = waiting, (waiting.gain, nodes)
+        if candidate is None:
             return
+        del self._waiting[candidate.nodes]
         self._proved_at = self._work
         self._share(self._offer(candidate.chances, budget))
         if math.isinf(self.certifier.last.lower):  # pruning may have closed the only way out of a loop
@@ -273,8 +275,11 @@ class _Search:
         proof = 1.5 * self.certifier.seconds_for(nodes)
         return min(proof + 0.02 * self._budget.elapsed, 0.4 * self._budget.seconds)
 
-    def _can_afford_proof(self, nodes: int) -> bool:
+    def _is_worth_the_work(self, nodes: int) -> bool:
         return (self._work - self._proved_at) * cores() >= _WORK_PER_PROOF * self.certifier.work_for(nodes)
+
+    def _fits_the_time(self, nodes: int) -> bool:
+        return nodes <= WIDTH or self.certifier.seconds_for(nodes) <= 1.5 * self._budget.remaining
 
     def _gap_is_closed(self) -> bool:
         return self.certifier.worst.finished and self._meets_bound(self.certifier.gain)
