@@ -1,5 +1,7 @@
 """The command line, a thin client of the public API."""
 
+import atexit
+import gc
 import io
 import sys
 import time
@@ -10,6 +12,9 @@ STARTED = time.perf_counter()
 
 
 def main() -> None:
+    # Importing numba makes many objects that live for ever, and collections would keep scanning them.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may lie outside the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

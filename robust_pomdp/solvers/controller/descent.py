@@ -19,7 +19,7 @@ _SECOND_MOMENT = 0.95
 _WINDOW = 15  # steps over which progress is judged
 _PROGRESS = 0.15  # least gain in a window, in temperatures, to stay at a temperature
 _FLAT = 0.01  # so little change, in temperatures, needs no full window
-_MIXED_MEMBERS = 12
+MIXED_MEMBERS = 12
 _DIVERGED = 1e30  # a relative slope beyond this comes from a solve that failed, as in a loop with no exit
 _CUTS = (0.3, 0.03, 0.002, 1e-5)
 _STEP_WORK = 150_000
@@ -110,7 +110,7 @@ class Descent:
     def candidate(self, mapper: Mapper) -> Candidate:
         """The controller so far, with as many unlikely choices removed as does no harm."""
         softmax, accuracy = self._softmax, self._softness / 20
-        mixture = self.against.mixture(_MIXED_MEMBERS)
+        mixture = self.against.mixture(MIXED_MEMBERS)
         best: tuple[float, Floats] | None = None
         for cut in _CUTS[::-1]:
             chances = softmax.chances(self.logits, cut)

@@ -22,9 +22,9 @@ from robust_pomdp.solvers.controller.answer import ControllerResult, result_of
 from robust_pomdp.solvers.controller.archive import GAIN, Archive
 from robust_pomdp.solvers.controller.arena import Arena, build_arena
 from robust_pomdp.solvers.controller.baseline import Baseline
-from robust_pomdp.solvers.controller.ceiling import Ceiling
+from robust_pomdp.solvers.controller.ceiling import Ceiling, Mixture
 from robust_pomdp.solvers.controller.certifier import Certifier
-from robust_pomdp.solvers.controller.descent import Candidate, Descent, Schedule
+from robust_pomdp.solvers.controller.descent import MIXED_MEMBERS, Candidate, Descent, Schedule
 from robust_pomdp.solvers.controller.lineage import Lineage
 from robust_pomdp.solvers.controller.logits import Softmax
 from robust_pomdp.solvers.controller.scenarios import Ground
@@ -94,7 +94,7 @@ class _Search:
         half = budget.part(budget.remaining / 2)
         self.certifier = Certifier(arena, start or uniform, precision, pool, half, thorough=start is not None)
         self._ceiling = Ceiling(arena, precision / 2, settings.beliefs)
-        self._ceiling.aim([(1.0, self.certifier.worst.member)])
+        self._ceiling.aim(self._first_mixture())
         self._share(self.certifier.worst.member)
         if start is not None:
             self._resume(start)
@@ -114,6 +114,15 @@ class _Search:
         sizes = [full] if self._shares_cores else [1, *[full] * (cores() - 1 - self._beliefs_lead)]
         generators = random.spawn(len(sizes))
         return [Lineage(self._archive, self._settings, *own) for own in zip(generators, sizes, strict=True)]
+
+    def _first_mixture(self) -> Mixture:
+        """Every member if they are few, and else the worst so far."""
+        family = self._arena.family
+        if family.size > MIXED_MEMBERS:
+            return [(1.0, self.certifier.worst.member)]
+        return [
+            (1.0, np.array(m, np.int64)) for m in np.ndindex(*(len(hole.options) for hole in family.holes))
+        ]
 
     @property
     def _steps(self) -> int:
