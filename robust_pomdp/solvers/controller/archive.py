@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from robust_pomdp.solvers.controller.descent import Candidate
 from robust_pomdp.solvers.controller.logits import Softmax
@@ -12,6 +12,7 @@ GAIN = 1e-3  # a relative improvement that is worth going on for
 
 _TABLE_ENTRIES = 4_000_000
 _MOST_NODES = 64
+_MOST_BREADTH = 3
 
 
 @dataclass(eq=False)
@@ -22,6 +23,7 @@ class Archive:
     most_nodes: int | None
     best: dict[int, Candidate] = field(default_factory=dict)  # by number of nodes
     work: Counter[int] = field(default_factory=Counter)
+    breadth: int = 1  # of working sets; grows when proofs show that they miss the worst members
     members: list[Member] = field(default_factory=list)  # found worst by a proof
 
     @property
@@ -40,6 +42,13 @@ class Archive:
         held = self.best.get(candidate.nodes)
         if held is None or self.advantage(candidate.gain, held.gain) > 0:
             self.best[candidate.nodes] = candidate
+
+    def correct(self, candidate: Candidate, proved: float) -> None:
+        """Learn from a proof that some member gains this much."""
+        if proved > candidate.gain and abs(self.advantage(proved, candidate.gain)) > 2 * GAIN:
+            self.breadth = min(self.breadth + 1, _MOST_BREADTH)
+        if self.best.get(candidate.nodes) is candidate:
+            self.best[candidate.nodes] = replace(candidate, gain=max(candidate.gain, proved))
 
     def leader(self, margin: float = GAIN / 10) -> Candidate | None:
         """The best, where more nodes count only if they gain more than the margin."""

@@ -12,7 +12,7 @@ from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 
 _GROWTH = 1.3  # a proof's time grows about as this power of the nodes
 _BOXES = 6  # a whole proof is guessed to cost this many first relaxations
-_NODE_PRICE = 2e-5  # the part of the value that a larger controller must gain
+_NODE_PRICE, _MOST_PRICE = 2e-5, 1e-3  # parts of the value that each further node, and all, must gain
 
 
 class Certifier:
@@ -43,10 +43,8 @@ class Certifier:
 
     def prefers(self, gain: float, nodes: int, other_gain: float, other_nodes: int) -> bool:
         ahead = other_gain - gain if self._arena.opposed else gain - other_gain
-        larger = (nodes > other_nodes) - (nodes < other_nodes)
-        return ahead > (
-            0.0 if math.isinf(ahead) else larger * _NODE_PRICE * abs(self._arena.value(other_gain))
-        )
+        price = min(max((nodes - other_nodes) * _NODE_PRICE, -_MOST_PRICE), _MOST_PRICE)
+        return ahead > (0.0 if math.isinf(ahead) else price * abs(self._arena.value(other_gain)))
 
     def seconds_for(self, nodes: int) -> float:
         """A guess at how long the proof takes for a controller of this size."""

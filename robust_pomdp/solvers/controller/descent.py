@@ -16,7 +16,6 @@ from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.controller.working_set import Mapper, WorkingSet
 
 _SECOND_MOMENT = 0.95
-_WINDOW = 15  # steps over which progress is judged
 _PROGRESS = 0.15  # least gain in a window, in temperatures, to stay at a temperature
 _FLAT = 0.01  # so little change, in temperatures, needs no full window
 MIXED_MEMBERS = 12
@@ -31,6 +30,7 @@ class Schedule:
     halvings: int = 6  # of the temperature and the decay, before the end; 0 keeps them for ever
     decay: float = 0.2  # of the logits, per unit of step
     pace: float = 1.0  # of the rate
+    window: int = 15  # steps over which progress is judged
     slowing: float = 0.65  # of the rate, at each halving
 
 
@@ -135,12 +135,13 @@ class Descent:
         return self._mean / (1 - momentum**self.steps) / (spread + 1e-9)
 
     def _has_stalled(self) -> bool:
+        window = self._schedule.window
         losses, temperature = self._losses, self._softness * self.against.scale()
-        if len(losses) > _WINDOW / 2 and max(losses) - min(losses) < _FLAT * temperature:
+        if len(losses) > window / 2 and max(losses) - min(losses) < _FLAT * temperature:
             return True
-        if len(losses) % _WINDOW or len(losses) == _WINDOW:
+        if len(losses) % window or len(losses) == window:
             return False
-        fall = (sum(losses[-2 * _WINDOW : -_WINDOW]) - sum(losses[-_WINDOW:])) / _WINDOW
+        fall = (sum(losses[-2 * window : -window]) - sum(losses[-window:])) / window
         return not fall > _PROGRESS * temperature
 
     def _halve(self) -> None:

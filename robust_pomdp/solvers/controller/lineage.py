@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from robust_pomdp.engine.lanes import WIDTH
 from robust_pomdp.model.arrays import Floats
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.archive import Archive
@@ -12,6 +13,8 @@ from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.controller.working_set import Mapper, WorkingSet
 
 _LOOSEN = -5.0  # logits are raised to this on a split, so that settled choices can change again
+# Slow and cool: where many members nearly tie, a quick descent has not met the worst of them.
+_REFINE = Schedule(softness=0.015, halvings=5, decay=0.01, pace=0.5, window=40)
 _UNHURRIED = 0.6  # the part of the time left that a descent may take before it is made to cool
 
 
@@ -25,12 +28,15 @@ class Lineage:
         self._softmax = archive.softmax
         self.finished: list[tuple[Candidate, int]] = []  # with their work, since the last round
         self.steps = 0
+        self._refined: Candidate | None = None
         self.begin(self._fresh(nodes), [], Schedule())
 
     def begin(self, logits: Floats, members: list[Member], schedule: Schedule) -> None:
         ground = self._softmax.ground
-        members = [*self._archive.members[-8:], *members[:24]] or [(0,) * len(ground.options)]
-        against = WorkingSet(ground, lanes_for(logits.shape[1]), members, self._random)
+        members = [*self._archive.members[-8:], *members[: 24 * self._archive.breadth]] or [
+            (0,) * len(ground.options)
+        ]
+        against = WorkingSet(ground, lanes_for(logits.shape[1]), members, self._random, self._archive.breadth)
         self.descent = Descent(self._softmax, self._settings, logits, against, schedule)
         self._seconds: float | None = None  # that were left at its first step
 
@@ -63,6 +69,11 @@ class Lineage:
             and archive.advantage(last.gain, archive.best.get(last.nodes, last).gain) >= 0
         ):
             self.begin(self._split(last.logits, doubled, 1.0), last.members, Schedule(decay=0.1))
+            return
+        leader = archive.leader()
+        if leader and leader is not self._refined and leader.nodes >= WIDTH and random.random() < 1 / 2:
+            self._refined = leader
+            self.begin(leader.logits, leader.members, _REFINE)
             return
         # Which settings suit a model is not known, so they vary. Larger sizes get more of the work.
         nodes = min(sizes, key=lambda size: archive.work[size] / size * random.uniform(1, 1.5))

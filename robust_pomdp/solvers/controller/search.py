@@ -246,9 +246,8 @@ class _Search:
         self._share(self._offer(candidate.chances, budget))
         if math.isinf(self.certifier.last.lower):  # pruning may have closed the only way out of a loop
             self._share(self._offer(self._softmax.chances(candidate.logits), budget))
-        if self._archive.best.get(candidate.nodes) is candidate and math.isfinite(self.certifier.last.lower):
-            proved = max(candidate.gain, self.certifier.last.lower)
-            self._archive.best[candidate.nodes] = replace(candidate, gain=proved)
+        if math.isfinite(certifier.last.lower):
+            self._archive.correct(candidate, certifier.last.lower)
 
     def _offer(self, chances: Floats | None, budget: Budget, *, thorough: bool = False) -> Ints:
         """Returns the worst member found."""

@@ -26,13 +26,23 @@ class WorkingSet:
     """With a random generator it keeps looking for worse scenarios; without, it holds what it is given."""
 
     def __init__(
-        self, ground: Ground, lanes: int, members: Iterable[Member], random: np.random.Generator | None
+        self,
+        ground: Ground,
+        lanes: int,
+        members: Iterable[Member],
+        random: np.random.Generator | None,
+        breadth: int = 1,
     ) -> None:
         self._ground, self._lanes, self._random = ground, lanes, random
         self._trials: dict[Member, Trial] = {}
         self._age: dict[Member, int] = {}  # steps since it was last evaluated
         self._waiting = list(dict.fromkeys(members))
         self._scenarios = math.prod(ground.options.tolist())
+        self._size, self._active, self._scouting = (
+            _SIZE * breadth,
+            ACTIVE * breadth,
+            _SCOUTING * min(breadth, 2),
+        )
         self._credit = 0.0
         self._visits = 0
         self.work = 0
@@ -55,7 +65,7 @@ class WorkingSet:
         if not self._trials:
             self.survey(table, min(softness, _ROUGHEST), mapper)
         temperature, rough = softness * self.scale(), min(softness, _ROUGHEST) * self.scale()
-        ranked = self.members[: min(len(self._trials), ACTIVE)]
+        ranked = self.members[: min(len(self._trials), self._active)]
         cutoff = self._trials[ranked[0]].soft + temperature * math.log(_NEGLIGIBLE)
         active = [member for member in ranked if self._trials[member].soft >= cutoff] or ranked[:1]
         scouts = self._scouts(active)
@@ -65,7 +75,7 @@ class WorkingSet:
             return self._trials[member].gradient(table, x, 0.03) if member in active else None
 
         gradients = list(mapper(visit, active + scouts))[: len(active)]
-        self._credit += _SCOUTING * self._book(active) - self._book(scouts)
+        self._credit += self._scouting * self._book(active) - self._book(scouts)
         soft = np.array([self._trials[member].soft for member in active])
         weights = np.exp((soft - soft.max()) / temperature)
         for member, trial in self._trials.items():
@@ -77,7 +87,7 @@ class WorkingSet:
 
     def survey(self, table: Table, accuracy: float, mapper: Mapper, *, everyone: bool = True) -> float:
         """Evaluate the trials afresh, and return the worst gain: an estimate, as others may be worse."""
-        members, self._waiting = list(dict.fromkeys(self.members))[: None if everyone else ACTIVE], []
+        members, self._waiting = list(dict.fromkeys(self.members))[: None if everyone else self._active], []
         for _ in range(1 if self._trials else 2):  # the first pass only finds the scale
             size = self.scale() if self._trials else self._ground.arena.largest_reward or 1.0
             for member in members:
@@ -117,9 +127,9 @@ class WorkingSet:
                 self._trials[member].start_from(self._trials[like])
 
     def _scouts(self, active: list[Member]) -> list[Member]:
-        """Scenarios to look at besides: stale ones, and ones that differ from an active one in one hole."""
+        """Scenarios to look at besides: stale ones, and ones that differ a little from an active one."""
         scouts, self._waiting = self._waiting, []
-        options, random = self._ground.options, self._random
+        random = self._random
         for member in self._age:
             self._age[member] += 1
         top = self._trials[active[0]].soft
@@ -129,20 +139,27 @@ class WorkingSet:
             key=lambda m: self._age[m] / (top - self._trials[m].soft + 0.02 * self.scale()),
         )
         cost = self.work / max(self._visits, 1)
-        for _ in range(min(math.ceil(self._credit / cost), ACTIVE)):
+        for _ in range(min(math.ceil(self._credit / cost), self._active)):
             if random and len(self._trials) < self._scenarios and (not idle or random.random() < 0.5):
-                near = list(active[int(len(active) * random.random() ** 2)])
-                for _ in range(random.geometric(0.7)):
-                    hole = random.choice(np.flatnonzero(options > 1))
-                    near[hole] = int(near[hole] + random.integers(1, options[hole])) % int(options[hole])
-                scouts.append(tuple(near))
+                scouts.append(self._near(active[int(len(active) * random.random() ** 2)], random))
             elif idle:
                 scouts.append(idle.pop())
-        self._credit = min(self._credit, ACTIVE * cost)
+        self._credit = min(self._credit, self._active * cost)
         scouts = [member for member in dict.fromkeys(scouts) if member not in active]
         for member in scouts:
             self._admit(member, like=active[0])
         return scouts
+
+    def _near(self, member: Member, random: np.random.Generator) -> Member:
+        """An untried scenario, if one turns up. Holes declared together, such as x and y, change together."""
+        holes = np.flatnonzero(self._ground.options > 1)
+        for _ in range(4):
+            first = random.integers(len(holes))
+            changed, near = holes[first : first + random.geometric(0.5)], np.array(member)
+            near[changed] = random.integers(self._ground.options[changed])
+            if (scenario := tuple(near.tolist())) not in self._trials:
+                break
+        return scenario
 
     def _book(self, members: list[Member]) -> int:
         work = 0
@@ -153,6 +170,6 @@ class WorkingSet:
         return work
 
     def _forget(self) -> None:
-        for member in self.members[_SIZE : len(self._trials) * bool(self._random)]:
+        for member in self.members[self._size : len(self._trials) * bool(self._random)]:
             del self._trials[member], self._age[member]
         self.gain = max(trial.hard for trial in self._trials.values())
