@@ -13,14 +13,16 @@ if TYPE_CHECKING:
     from robust_pomdp.learning.learn import learn as learn
 
 _EXPORTS = {
-    "api": ("solve", "evaluate", "learn", "load_policy"),
-    "deploy": ("simulate", "simplify", "closed_loop", "export"),
+    "api": ("solve", "evaluate"),
+    "deploy": ("simulate", "simplify", "closed_loop"),
+    "exporting": ("export",),
     "formats.examples": ("copy_examples",),
     "formats.load": ("load", "save"),
-    "formats.policies": ("save_policy",),
+    "formats.policies": ("load_policy", "save_policy"),
     "formats.properties": ("read_objectives",),
     "learning.criteria": ("Criterion",),
     "learning.environment": ("ModelEnv",),
+    "learning.learn": ("learn",),
     "learning.settings": ("AgentSettings",),
     "learning.train": ("train",),
     "model.errors": ("InputError",),

@@ -3,53 +3,33 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from robust_pomdp.formats.load import FileName
-from robust_pomdp.formats.policies import Policy, load_policy
-from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
-from robust_pomdp.model.members import as_family
 from robust_pomdp.model.model import Model
-from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
-from robust_pomdp.policies.tabulation import tabulate
+from robust_pomdp.request import (
+    SEARCH_SECONDS,
+    AnyPolicy,
+    Property,
+    as_controller,
+    as_members,
+    check_effort,
+    objective_for,
+    policy_for,
+)
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.cluster.connection import Cluster, connected
 from robust_pomdp.solvers.controller.settings import SolverSettings
-from robust_pomdp.solvers.result import Progress, Result
+from robust_pomdp.solvers.result import Progress
 from robust_pomdp.solvers.warm_up import parts_for, warm_up
 
 if TYPE_CHECKING:
     from robust_pomdp.solvers.controller.answer import ControllerResult
     from robust_pomdp.solvers.interval.answer import VisibleResult
-
-Property: TypeAlias = str | Path | Objective | None
-
-SEARCH_SECONDS = 60.0
-
-
-def _notebook_html(subject: object) -> str:
-    from robust_pomdp.report.notebook import notebook_html
-
-    return notebook_html(subject)
-
-
-# These classes lie below the reports and cannot import them, so they get their notebook view here.
-for _shown in (Result, Controller, StatePolicy, Model, Family):
-    _shown._repr_html_ = _notebook_html  # type: ignore[union-attr]
-
-
-def __getattr__(name: str) -> object:
-    """`learn` is handed out here, so that its model has that view too; late, as it is slow to import."""
-    if name != "learn":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from robust_pomdp.learning.learn import learn
-
-    return learn
 
 
 def solve(
@@ -76,11 +56,11 @@ def solve(
     `on_improvement` gets each controller that is proved better than those before it.
     With `cluster` (a Dask client, an address or "local") each worker searches with a seed of its own.
     """
-    objective = _objective(model, property)
+    objective = objective_for(model, property)
     settings = solver if isinstance(solver, SolverSettings) else SolverSettings.read(solver)
     given = {"nodes": nodes, "seed": seed, "iterations": iterations}
     settings = replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
-    _check(time_limit, precision)
+    check_effort(time_limit, precision)
     if isinstance(model, Model) and model.observations is None:
         from robust_pomdp.solvers.interval.solve import solve_visible
 
@@ -96,8 +76,9 @@ def solve(
             )
     from robust_pomdp.solvers.controller.search import solve_controller
 
-    family = _family(model, exact)
-    start = None if start_from is None else _controller(_policy(start_from))
+    _refuse_exact(exact)
+    family = as_members(model)
+    start = None if start_from is None else as_controller(policy_for(model, start_from))
     if start and settings.nodes and start.nodes > settings.nodes:
         raise InputError(f"the controller to start from has {start.nodes} nodes, more than {settings.nodes}")
     warm_up(parts_for(model, objective, "search"))
@@ -117,7 +98,7 @@ def solve(
 
 def evaluate(
     model: Model | Family,
-    policy: Policy | FileName | Callable[..., object],
+    policy: AnyPolicy,
     property: Property = None,
     *,
     time_limit: float | None = None,
@@ -130,8 +111,8 @@ def evaluate(
 
     With `cluster` (a Dask client, an address or "local") the workers share the members.
     """
-    objective, policy = _objective(model, property), _policy(policy, model)
-    _check(time_limit, precision)
+    objective, policy = objective_for(model, property), policy_for(model, policy)
+    check_effort(time_limit, precision)
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         from robust_pomdp.solvers.interval.solve import evaluate_visible
 
@@ -149,35 +130,18 @@ def evaluate(
             )
     from robust_pomdp.solvers.controller.answer import evaluate_controller
 
-    family = _family(model, exact)
+    _refuse_exact(exact)
+    family = as_members(model)
     warm_up(parts_for(model, objective, "certify"))
     if cluster is not None:
         with connected(cluster) as client:
             from robust_pomdp.solvers.cluster.subtrees import evaluate_on_cluster
 
             return evaluate_on_cluster(
-                client, family, objective, _controller(policy), precision, time_limit or math.inf
+                client, family, objective, as_controller(policy), precision, time_limit or math.inf
             )
     with (budget := Budget(time_limit or math.inf)).catching_interrupts():
-        return evaluate_controller(family, objective, _controller(policy), precision, budget)
-
-
-def _objective(model: Model | Family, property: Property) -> Objective:
-    if isinstance(property, Objective):
-        return property
-    first, *others = read_objectives(model, property)
-    if others:
-        raise InputError(
-            f"there are {len(others) + 1} properties; pass each of `read_objectives(...)` in turn"
-        )
-    return first
-
-
-def _check(time_limit: float | None, precision: float) -> None:
-    if time_limit is not None and not time_limit > 0:
-        raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
-    if not 0 < precision < 1:
-        raise InputError(f"the precision must be between 0 and 1, not {precision}")
+        return evaluate_controller(family, objective, as_controller(policy), precision, budget)
 
 
 def _refuse_cluster(cluster: "Cluster | None") -> None:
@@ -185,19 +149,6 @@ def _refuse_cluster(cluster: "Cluster | None") -> None:
         raise InputError("one model whose state is visible is solved on one machine; leave the cluster out")
 
 
-def _family(model: Model | Family, exact: bool) -> Family:
+def _refuse_exact(exact: bool) -> None:
     if exact:
         raise InputError("exact values need one model whose state is visible, and no controller")
-    return model if isinstance(model, Family) else as_family(model)
-
-
-def _policy(policy: Policy | FileName | Callable[..., object], model: Model | Family | None = None) -> Policy:
-    if callable(policy):
-        if model is None:
-            raise InputError("a function becomes a policy through `tabulate(model, function)`")
-        return tabulate(model, policy)
-    return policy if isinstance(policy, Controller | StatePolicy) else load_policy(policy)
-
-
-def _controller(policy: Policy) -> Controller:
-    return policy if isinstance(policy, Controller) else Controller.memoryless(policy)

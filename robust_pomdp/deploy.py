@@ -1,26 +1,30 @@
-"""What follows a solve: `simulate`, `simplify` and `export`."""
+"""What follows a solve: `simulate`, `simplify` and `closed_loop`."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robust_pomdp import api
-from robust_pomdp.api import Property
-from robust_pomdp.formats.files import write_text
-from robust_pomdp.formats.load import FileName, save
+from robust_pomdp.api import evaluate
 from robust_pomdp.formats.policies import Policy
 from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
-from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
+from robust_pomdp.request import (
+    SEARCH_SECONDS,
+    AnyPolicy,
+    Property,
+    as_controller,
+    as_members,
+    check_effort,
+    objective_for,
+    policy_for,
+)
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.answer import ControllerResult, evaluate_controller
 from robust_pomdp.solvers.controller.chain import closed_chain
@@ -33,11 +37,6 @@ from robust_pomdp.solvers.warm_up import parts_for, warm_up
 if TYPE_CHECKING:
     from robust_pomdp.solvers.controller.simplify import Simplified
     from robust_pomdp.solvers.simulation.runs import Simulation
-
-AnyPolicy: TypeAlias = Policy | FileName | Callable[[dict[str, Any]], Any]
-
-POLICY_SUFFIXES = (".dot", ".gv", ".csv", ".tsv", ".py", ".c", ".h")
-CHAIN_SUFFIXES = (".prism", ".pm", ".drn")
 
 
 def simulate(
@@ -62,7 +61,7 @@ def simulate(
     from robust_pomdp.solvers.simulation.runs import Sampling, play
     from robust_pomdp.solvers.simulation.traces import direct, staged
 
-    objective, policy = api._objective(model, property), api._policy(policy, model)
+    objective, policy = objective_for(model, property), policy_for(model, policy)
     sampling = Sampling(runs, seed, max_steps, confidence, traces, trace_steps)
     setting = setting_of(model, on, seed)
     certified = _worst(model, policy, objective) if setting.member is None else None
@@ -71,7 +70,7 @@ def simulate(
         chain, goal = state_chain(model, policy, objective)
         track = chain_track(with_worst_rows(chain, goal), goal, np.ones(chain.state_count, bool))
         return play(track, direct(None), objective, sampling, None, member=None, **about)
-    family, controller = api._family(model, False), api._controller(policy)
+    family, controller = as_members(model), as_controller(policy)
     member = certified.member if isinstance(certified, ControllerResult) else setting.member
     assert member is not None
     if has_uncertain_rows(family.quotient):
@@ -100,17 +99,17 @@ def simplify(
     """
     from robust_pomdp.solvers.controller.simplify import simplify_controller
 
-    objective, policy = api._objective(model, property), api._policy(policy, model)
-    api._check(time_limit, precision)
+    objective, policy = objective_for(model, property), policy_for(model, policy)
+    check_effort(time_limit, precision)
     if not 0 <= tolerance < math.inf:
         raise InputError(f"the tolerance must be a part of the value, 0 or more, not {tolerance}")
     if objective.threshold is not None:
         raise InputError(f"{objective.text}: simplifying needs a value to keep; ask for min=? or max=?")
     if isinstance(policy, StatePolicy):
         raise InputError("a state policy is deterministic and has no nodes, so there is nothing to simplify")
-    family = api._family(model, False)
+    family = as_members(model)
     warm_up(parts_for(model, objective, "certify"))
-    with (budget := Budget(time_limit or api.SEARCH_SECONDS)).catching_interrupts():
+    with (budget := Budget(time_limit or SEARCH_SECONDS)).catching_interrupts():
         original = evaluate_controller(family, objective, policy, precision, budget)
         return simplify_controller(original, tolerance, precision, budget)
 
@@ -132,13 +131,13 @@ def closed_loop(
     """
     from robust_pomdp.formats.export.chain import has_penalties, portable
 
-    objective, policy = api._objective(model, property), api._policy(policy, model)
+    objective, policy = objective_for(model, property), policy_for(model, policy)
     setting = setting_of(model, on, seed)
     model, member = setting.model, setting.member
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         model, objective = state_chain(model, policy, objective)
         policy = StatePolicy(model.states, model.actions, model.choice_action)
-    family, controller = api._family(model, False), api._controller(policy)
+    family, controller = as_members(model), as_controller(policy)
     if member is None:
         result = _worst(family, controller, objective) if family.size > 1 else None
         member = result.member if isinstance(result, ControllerResult) else np.zeros(len(family.holes), int)
@@ -149,53 +148,8 @@ def closed_loop(
     return replace(chain, notes={"member": family.name(member)} if family.holes else {})
 
 
-def export(subject: Policy | Model | FileName, path: FileName) -> None:
-    """Write a policy as .dot, .csv, .py, .c or .h, or what `closed_loop` returns as .prism or .drn."""
-    path, suffix = Path(path), Path(path).suffix.lower()
-    if isinstance(subject, Model):
-        _export_chain(subject, path)
-        return
-    if suffix not in POLICY_SUFFIXES:
-        raise InputError(
-            f"{path}: a policy's name must end in {', '.join(POLICY_SUFFIXES)}; "
-            f"a chain ({', '.join(CHAIN_SUFFIXES)}) needs the model too"
-        )
-    if not isinstance(subject, Controller | StatePolicy | str | Path):
-        raise InputError(f"cannot export a {type(subject).__name__}; give a policy, such as `result.policy`")
-    _export_policy(api._policy(subject), path)
-
-
 def _worst(model: Model | Family, policy: Policy, objective: Objective) -> Result:
-    result = api.evaluate(model, policy, objective)
+    result = evaluate(model, policy, objective)
     if result.status == "interrupted":  # the member found so far must not pass for the worst
         raise KeyboardInterrupt
     return result
-
-
-def _export_policy(policy: Policy, path: Path) -> None:
-    from robust_pomdp.formats.export import c_code, dot, python_code, rule_table
-
-    match path.suffix.lower():
-        case ".dot" | ".gv":
-            write_text(path, dot.dot_text(policy))
-        case ".py":
-            write_text(path, python_code.python_text(policy))
-        case ".c" | ".h" as suffix:
-            write_text(path, c_code.c_text(policy, path.stem, is_header=suffix == ".h"))
-        case _:
-            from robust_pomdp.formats.table import write_table
-
-            write_table(path, rule_table.rule_columns(policy))
-
-
-def _export_chain(chain: Model, path: Path) -> None:
-    from robust_pomdp.formats.export.chain import is_portable, prism_text
-
-    if not is_portable(chain):
-        raise InputError("of all models, only what `closed_loop` returns can be exported; use `save`")
-    if path.suffix.lower() not in CHAIN_SUFFIXES:
-        raise InputError(f"{path}: a chain's name must end in {', '.join(CHAIN_SUFFIXES)}")
-    if path.suffix.lower() == ".drn":
-        save(chain, path)
-    else:
-        write_text(path, prism_text(chain))

@@ -14,7 +14,7 @@ for command in (
     deploy.simulate,
     deploy.simplify,
     deploy.export,
-    deploy.examples,
+    models.examples,
     learn.learn,
     train.train,
     models.info,

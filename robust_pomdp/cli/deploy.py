@@ -1,4 +1,4 @@
-"""The `simulate`, `simplify`, `export` and `examples` commands."""
+"""The `simulate`, `simplify` and `export` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 On: TypeAlias = Annotated[
     str, Option(metavar="worst|random|centre|HOLE=VALUE,...", help="Which of the possible models to take.")
 ]
-Seed: TypeAlias = Annotated[int, Option(min=0, help="Of the random numbers.")]
-Width: TypeAlias = Annotated[
-    str | None, Option("--widen", metavar="0.05|10%", help="Turn probabilities into intervals.")
-]
 
 
 def simulate(
@@ -29,12 +25,12 @@ def simulate(
     constants: options.Constants = None,
     on: On = "worst",
     runs: Annotated[int, Option(help="How many runs to play.")] = 10_000,
-    seed: Seed = 0,
+    seed: options.Seed = 0,
     max_steps: Annotated[int, Option(help="After these a run is cut, which widens the interval.")] = 10_000,
     confidence: Annotated[float, Option(help="Of the interval.")] = 0.95,
     traces: Annotated[int, Option(help="How many runs to show step by step.")] = 0,
     trace_steps: Annotated[int, Option(help="The most steps to show of each.")] = 50,
-    width: Width = None,
+    width: options.Width = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Play a policy on the worst, a chosen or a random model, and estimate its value there."""
@@ -68,9 +64,7 @@ def simplify(
     paths: options.ModelsAndPolicy,
     property: options.Property = None,
     constants: options.Constants = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="POLICY.json", help="Where to save the simpler one.")
-    ] = None,
+    output: options.PolicyOutput = None,
     tolerance: Annotated[
         str, Option(metavar="0.01|1%", help="The part of the guarantee that may be given up.")
     ] = "1%",
@@ -78,7 +72,7 @@ def simplify(
         float | None, Option(metavar="SECONDS", help="Loading excluded; by default 60.")
     ] = None,
     precision: options.Precision = 1e-6,
-    width: Width = None,
+    width: options.Width = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Merge a controller's nodes and remove its random choices, then prove its worst case again."""
@@ -87,7 +81,7 @@ def simplify(
     from robust_pomdp.formats.policies import save_policy
     from robust_pomdp.report.summary import guarantee, summary
 
-    _check_output(output, (), paths, property)
+    options.check_output(output, (), *paths, options.property_file(property))
     try:
         part = float(tolerance.strip().removesuffix("%")) / (100 if "%" in tolerance else 1)
     except ValueError:
@@ -123,41 +117,31 @@ def export(
     property: options.Property = None,
     constants: options.Constants = None,
     on: On = "worst",
-    seed: Seed = 0,
+    seed: options.Seed = 0,
     worst_rows: Annotated[
         bool, Option("--worst-rows", help="In a chain, put nature's pick in place of the intervals.")
     ] = False,
-    width: Width = None,
+    width: options.Width = None,
 ) -> None:
     """Write a policy as a graph, a table or code, or its closed loop as a chain for Storm or PRISM."""
-    from robust_pomdp import deploy
+    from robust_pomdp import exporting
     from robust_pomdp.model.valuations import describe
 
-    _check_output(output, deploy.POLICY_SUFFIXES + deploy.CHAIN_SUFFIXES, paths, property)
-    if output.suffix.lower() in deploy.POLICY_SUFFIXES:
-        deploy.export(paths[-1], output)
+    suffixes = exporting.POLICY_SUFFIXES + exporting.CHAIN_SUFFIXES
+    options.check_output(output, suffixes, *paths, options.property_file(property))
+    if output.suffix.lower() in exporting.POLICY_SUFFIXES:
+        exporting.export(paths[-1], output)
         return
+    from robust_pomdp.deploy import closed_loop
+
     model, policy, objectives = _read(paths, property, constants, width)
-    chain = deploy.closed_loop(model, policy, _only(objectives), on=on, seed=seed, worst_rows=worst_rows)
-    deploy.export(chain, output)
+    chain = closed_loop(model, policy, _only(objectives), on=on, seed=seed, worst_rows=worst_rows)
+    exporting.export(chain, output)
     if member := chain.notes.get("member"):
         print(f"{'member':<13} {describe(member)}")
     print(f"{'states':<13} {chain.state_count:,}\n{'property':<13} {chain.properties}")
     if "penalty" in chain.rewards:
         print(f"{'value':<13} the first property minus the second")
-
-
-def examples(
-    names: Annotated[list[str] | None, Argument(metavar="NAME", help="By default, all.")] = None,
-    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put them.")] = Path(
-        "models"
-    ),
-) -> None:
-    """Copy the bundled models into a folder. No file is ever replaced."""
-    from robust_pomdp.formats.examples import copy_examples
-
-    for path, outcome in copy_examples(output, names or ()).items():
-        print(f"{outcome:<10} {path}" + " (yours differs from the bundled one)" * (outcome == "kept"))
 
 
 def _read(
@@ -169,7 +153,7 @@ def _read(
     from robust_pomdp.model.widen import widen
 
     paths, file = options.split_policy(paths)
-    policy, model = load_policy(file), load(paths, ",".join(constants or ()))
+    policy, model = load_policy(file), load(paths, options.joined(constants))
     objectives = list(read_objectives(model, property))
     return widen(model, width) if width else model, policy, objectives  # type: ignore[type-var]
 
@@ -178,14 +162,6 @@ def _only(objectives: "list[Objective]") -> "Objective":
     if len(objectives) > 1:
         raise InputError(f"there are {len(objectives)} properties; give one with -p")
     return objectives[0]
-
-
-def _check_output(
-    output: Path | None, suffixes: tuple[str, ...], paths: list[Path], property: str | None
-) -> None:
-    options.check_output(
-        output, suffixes, *paths, Path(property) if property and "[" not in property else None
-    )
 
 
 def _sizes(sizes: dict[str, int]) -> str:

@@ -1,4 +1,4 @@
-"""The `info` and `convert` commands."""
+"""The `info`, `convert` and `examples` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -50,12 +50,27 @@ def convert(
     save(_load(paths, constants), output)
 
 
+def examples(
+    names: Annotated[list[str] | None, Argument(metavar="NAME", help="By default, all.")] = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to put them.")] = Path(
+        "models"
+    ),
+) -> None:
+    """Copy the bundled models into a folder. No file is ever replaced."""
+    from robust_pomdp.formats.examples import copy_examples
+
+    for path, outcome in copy_examples(output, names or ()).items():
+        print(f"{outcome:<10} {path}" + " (yours differs from the bundled one)" * (outcome == "kept"))
+
+
 def _load(paths: list[Path], constants: list[str] | None) -> "Model | Family":
     from robust_pomdp.formats.load import load
-    from robust_pomdp.formats.properties import refuse_unused_constants
 
-    model = load(paths, ",".join(constants or ()))
-    refuse_unused_constants(model)
+    model = load(paths, options.joined(constants))
+    if constants:  # else the property reader, which is slow to import, has nothing to check
+        from robust_pomdp.formats.properties import refuse_unused_constants
+
+        refuse_unused_constants(model)
     return model
 
 

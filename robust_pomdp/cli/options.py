@@ -22,6 +22,10 @@ Constants: TypeAlias = Annotated[
     list[str] | None, Option("--constants", "-c", metavar="N=20,eps=0.1", help="Set constants, or fix holes.")
 ]
 AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON, one object a line, and nothing else.")]
+PolicyOutput: TypeAlias = Annotated[
+    Path | None, Option("--output", "-o", metavar="POLICY.json", help="Where to save the policy.")
+]
+Seed: TypeAlias = Annotated[int, Option(min=0, help="Of the random numbers.")]
 Precision: TypeAlias = Annotated[float, Option(help="The relative distance between the proved bounds.")]
 Exact: TypeAlias = Annotated[
     bool, Option("--exact", help="Also the value as a fraction (small visible models).")
@@ -29,12 +33,24 @@ Exact: TypeAlias = Annotated[
 Cluster: TypeAlias = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler to spread the work over, or local.")
 ]
+Width: TypeAlias = Annotated[
+    str | None, Option("--widen", metavar="0.05|10%", help="Turn probabilities into intervals.")
+]
 Widths: TypeAlias = Annotated[
     str | None,
     Option(
         "--widen", metavar="0.05|10%,...", help="Turn probabilities into intervals; a list gives a table."
     ),
 ]
+
+
+def joined(constants: list[str] | None) -> str:
+    """-c may be repeated."""
+    return ",".join(constants or ())
+
+
+def property_file(property: str | None) -> Path | None:
+    return Path(property) if property and "[" not in property else None
 
 
 def split_policy(paths: list[Path]) -> tuple[list[Path], Path]:

@@ -16,9 +16,7 @@ def solve(
     paths: options.Models,
     property: options.Property = None,
     constants: options.Constants = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="POLICY.json", help="Where to save the policy.")
-    ] = None,
+    output: options.PolicyOutput = None,
     as_json: options.AsJson = False,
     time_limit: Annotated[
         float | None,
@@ -47,7 +45,7 @@ def solve(
     from robust_pomdp import api
     from robust_pomdp.formats.policies import save_policy
 
-    inputs = *paths, solver, _property_file(property)
+    inputs = *paths, solver, options.property_file(property)
     options.check_output(output, (), *inputs)
     reports.check(report, drawing, output, *inputs, start_from)
     answer = partial(
@@ -83,7 +81,7 @@ def evaluate(
     from robust_pomdp import api
     from robust_pomdp.formats.policies import load_policy
 
-    reports.check(report, drawing, None, *paths, _property_file(property))
+    reports.check(report, drawing, None, *paths, options.property_file(property))
     paths, policy = options.split_policy(paths)
     answer = partial(
         api.evaluate,
@@ -94,10 +92,6 @@ def evaluate(
         cluster=cluster,
     )
     _answer_each(answer, paths, property, constants, widths, as_json, None, report, drawing)
-
-
-def _property_file(property: str | None) -> Path | None:
-    return Path(property) if property and "[" not in property else None
 
 
 def _answer_each(
@@ -120,7 +114,7 @@ def _answer_each(
     from robust_pomdp.model.widen import widen
     from robust_pomdp.report.summary import summary, width_table
 
-    model: Any = load(paths, ",".join(constants or ()))
+    model: Any = load(paths, options.joined(constants))
     objectives = read_objectives(model, property)
     variants = {w.strip(): widen(model, w) for w in widths.split(",")} if widths else {"": model}
     if (single := output or drawing) and len(objectives) * len(variants) > 1:

@@ -28,18 +28,16 @@ def train(
     agent: Annotated[AgentName | None, Option(help="By default q-learning.")] = None,
     property: options.Property = None,
     constants: options.Constants = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="POLICY.json", help="Where to save the policy.")
-    ] = None,
+    output: options.PolicyOutput = None,
     curve: Annotated[Path | None, Option(help="Save the learning curve: .png, .svg, .pdf or .csv.")] = None,
     save_model: Annotated[
         Path | None, Option(metavar="MODEL.umb", help="Save a model-based agent's intervals.")
     ] = None,
     episodes: Annotated[int | None, Option(help="By default 10,000, unless steps or time are given.")] = None,
-    steps: int | None = None,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS")] = None,
+    steps: Annotated[int | None, Option(help="The most steps to take in all.")] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Of the training.")] = None,
     horizon: Annotated[int | None, Option(help="Steps before an episode is cut; by default 1,000.")] = None,
-    seed: int = 0,
+    seed: options.Seed = 0,
     member: Annotated[
         str | None, Option(metavar="x=1,y=2", help="The member of a family to train on.")
     ] = None,
@@ -73,7 +71,7 @@ def train(
     from robust_pomdp.report import curves
     from robust_pomdp.report.summary import summary
 
-    inputs = Path(world), policy, solver, Path(property) if property and "[" not in property else None
+    inputs = Path(world), policy, solver, options.property_file(property)
     for path, suffixes in (
         (output, (".json",)),
         (curve, (*curves.PICTURES, ".csv")),
@@ -93,10 +91,10 @@ def train(
     stage: Any
     objective: Any
     if Path(world).exists():
-        stage, objective = single_problem(load(world, ",".join(constants or ())), property, member)
+        stage, objective = single_problem(load(world, options.joined(constants)), property, member)
         member = None
     else:
-        stage, objective = _environment(world, ",".join(constants or ())), property
+        stage, objective = _environment(world, options.joined(constants)), property
     if save_model and not (
         training.is_model_based(settings.agent) and getattr(stage, "observations", None) is None
     ):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.model import Model
+from robust_pomdp.model.shown import Shown
 from robust_pomdp.model.valuations import Valuations, Value
 
 
@@ -21,7 +22,7 @@ def member_name(holes: Sequence[Hole], member: Ints) -> dict[str, Value]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Family:
+class Family(Shown):
     """Every member's states and rows in one model, and which of them each member uses.
 
     A member is an array with one option index per hole. A *slot* is a state with an action that some

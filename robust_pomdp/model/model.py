@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from robust_pomdp.model.arrays import Floats, Ints, Mask
+from robust_pomdp.model.shown import Shown
 from robust_pomdp.model.valuations import Valuations
 
 
@@ -80,7 +81,7 @@ class ConvexSets:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Shown):
     """An interval chain, MDP or POMDP; a point model has intervals of zero width.
 
     Every state has a choice and every choice a branch (a deadlock is a self-loop named ""). Within a

@@ -10,6 +10,7 @@ import numpy as np
 
 from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.shown import Shown
 from robust_pomdp.model.valuations import Valuations, Value, describe
 from robust_pomdp.policies.lookup import Lookup
 from robust_pomdp.policies.state_policy import StatePolicy
@@ -25,7 +26,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Controller:
+class Controller(Shown):
     """In a node, seeing an observation, draw one entry: play its action and move to its next node.
 
     The five arrays list the entries, sorted by observation and then node. Probabilities are positive

@@ -9,6 +9,7 @@ import numpy as np
 from robust_pomdp.model.arrays import Ints, starts
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
+from robust_pomdp.model.shown import Shown
 from robust_pomdp.model.valuations import Valuations, describe
 from robust_pomdp.policies.lookup import Lookup
 
@@ -34,7 +35,7 @@ class _Clock:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StatePolicy:
+class StatePolicy(Shown):
     """An action for each state. Names make it independent of a model.
 
     A policy for a step-bounded objective has `steps`. Its `action` is for the last step, and

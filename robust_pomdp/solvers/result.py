@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from robust_pomdp.model.objective import Objective
+from robust_pomdp.model.shown import Shown
 from robust_pomdp.model.valuations import Value
 from robust_pomdp.solvers.budget import Status
 
@@ -27,7 +28,7 @@ def within(lower: float, upper: float, precision: float) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Result:
+class Result(Shown):
     """`lower` and `upper` are proved to enclose the policy's worst-case value, whatever the status.
 
     After `solve` on a model whose state is visible they also enclose the optimum.

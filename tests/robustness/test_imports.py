@@ -11,7 +11,7 @@ PACKAGE = Path(robust_pomdp.__file__).parent
 # Each part may import those before it, but the engine none.
 LAYERS = [
     *("model", "engine", "policies", "formats", "solvers", "learning", "report"),
-    *("api", "deploy", "bench", "__init__", "cli", "__main__"),
+    *("request", "api", "deploy", "exporting", "bench", "__init__", "cli", "__main__"),
 ]
 
 

@@ -1,5 +1,7 @@
 """Runs on a tiny family that call every kernel of the controller solvers once."""
 
+from typing import Any
+
 import numpy as np
 
 from robust_pomdp.model.cases import Cases
@@ -8,6 +10,7 @@ from robust_pomdp.model.matrices import from_arrays
 from robust_pomdp.model.members import family_of
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
+from robust_pomdp.model.successors import from_successors
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.answer import evaluate_controller
@@ -49,10 +52,15 @@ def explore() -> None:
 
 def _doors(door: int, width: float) -> Model:
     """Guess which of two doors is open, and step back after a miss."""
-    moves = np.zeros((2, 3, 3))
-    moves[:, 0, 1], moves[door, 0], moves[0, 1, 0] = 1.0, (0.0, 0.5, 0.5), 1.0
-    ends = moves * (1 - width), np.minimum(moves * (1 + width), 1.0)
-    return from_arrays(*ends, rewards=np.ones(3), observations=[0, 1, 2], labels={"out": [2]})
+
+    def moves(place: int) -> dict[str, Any]:
+        half = 0.5 * (1 - width), 0.5 * (1 + width)
+        guesses = {str(guess): {1: half, 2: half} if guess == door else {1: 1.0} for guess in (0, 1)}
+        return guesses if place == 0 else {"0": {0: 1.0}} if place == 1 else {}
+
+    return from_successors(
+        0, moves, rewards=lambda *_: 1.0, labels={"out": lambda place: place == 2}, observe=int
+    )
 
 
 def _arena(width: float) -> Arena:
