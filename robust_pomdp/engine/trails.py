@@ -1,8 +1,10 @@
 """Learning from a recorded trail of steps, in time proportional to the trail. See `agents` for the layout."""
 
+from typing import Any
+
 import numpy as np
 
-from robust_pomdp.engine.agents import GOES_ON, TERMINATED, TRUNCATED
+from robust_pomdp.engine.agents import GOES_ON, TERMINATED, TRUNCATED, interact
 from robust_pomdp.engine.jit import Array, bare_kernel
 
 SUMS = np.dtype([("earned", "f8"), ("weight", "f8")])
@@ -103,3 +105,22 @@ def reinforce(
         for entry in range(first, end):
             probability[entry] /= total
             cumulative[entry] /= total
+
+
+@bare_kernel
+def interact_reinforcing(
+    world: Any, agent: Any, steps: int, returns: Array, valuing: Any, learning: Any
+) -> int:
+    """`interact`, learning from each full batch on the way, since a short one is not worth a trip to Python.
+
+    `valuing` and `learning` are what `add_returns` and `reinforce` take after the trail.
+    """
+    trail, mind = agent[3], agent[4][0]
+    episodes, last = 0, mind.steps + steps
+    while True:
+        episodes += interact(*(world + agent + (last - mind.steps, returns[episodes:])))
+        if mind.finished != mind.batch:
+            return episodes
+        add_returns(trail[: mind.recorded], *valuing)
+        reinforce(trail[: mind.recorded], *learning)
+        mind.recorded, mind.finished, mind.waiting = 0, 0, False

@@ -1,14 +1,14 @@
 """Where more data would tighten a guarantee most."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from robust_pomdp.learning.estimators import REWARD, assemble, most_likely
 from robust_pomdp.learning.learned import LearnedModel
-from robust_pomdp.model.arrays import Floats, Ints, gather, owners
+from robust_pomdp.model.arrays import Floats, gather
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.points import point_model
 from robust_pomdp.model.valuations import Value
@@ -47,10 +47,10 @@ def advise(model: LearnedModel, count: int, time_limit: float) -> Advice:
     choice, rewards = hoped.choices, likely.rewards[REWARD].choice
     assert rewards is not None
     start, branch = gather(likely.branch_start, choice)
-    source, successor, chance = owners(start), likely.successor[branch], likely.probability.lower[branch]
-    backup = rewards.lower[choice] + discount * np.bincount(source, chance * values[successor])
-    gain = sign * (backup - values)
-    gain *= _visits(likely, source, successor, discount * chance, discount, budget)
+    entries = likely.probability.lower[branch], likely.successor[branch], start
+    moves = sparse.csr_array(entries, (likely.state_count,) * 2)
+    gain = sign * (rewards.lower[choice] + discount * (moves @ values) - values)
+    gain *= _visits(likely, moves, discount, budget)
     estimate = float(values[model.initial_states] @ model.initial_probabilities + sign * gain.sum())
 
     # The unseen state's part belongs to the states without data, which lead there.
@@ -69,15 +69,13 @@ def advise(model: LearnedModel, count: int, time_limit: float) -> Advice:
     return Advice(robust, estimate, needs)
 
 
-def _visits(
-    model: Model, source: Ints, successor: Ints, flow: Floats, discount: float, budget: Budget
-) -> Floats:
+def _visits(model: Model, moves: sparse.csr_array, discount: float, budget: Budget) -> Floats:
     """Each state's discounted visits, to a thousandth of their sum."""
-    arriving: np.ndarray = np.bincount(model.initial_states, model.initial_probabilities, model.state_count)
-    total = arriving.copy()
-    for _ in range(math.ceil(math.log(1e-3) / math.log(discount))):
-        if budget.spent:
-            break
-        arriving = np.bincount(successor, arriving[source] * flow, model.state_count)
-        total += arriving
-    return total
+    present: np.ndarray = np.bincount(model.initial_states, model.initial_probabilities, model.state_count)
+    total, weight, change = np.zeros(len(present)), 1.0, 2.0
+    # No step moves the distribution further than the one before, so the last one can stand for the rest.
+    while weight * min(change / (1 - discount), 2) > 1e-3 and not budget.spent:
+        total += weight * present
+        before, present, weight = present, present @ moves, weight * discount
+        change = np.abs(present - before).sum()
+    return total + weight / (1 - discount) * present

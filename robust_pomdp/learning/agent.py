@@ -1,5 +1,7 @@
 """The arrays that the step kernels work on, and the agents that need nothing else."""
 
+from typing import Any
+
 import numpy as np
 
 from robust_pomdp.engine import agents as kernels
@@ -53,6 +55,11 @@ class Agent:
     @property
     def criterion(self) -> Criterion:
         return Criterion(self.settings.criterion, self.settings.lambda1, self.settings.lambda2)
+
+    def interact(self, world: tuple[Any, ...], steps: int, returns: Floats) -> int:
+        """Play in a model. `world` holds the kernel's first arguments."""
+        arguments = *world, *self.arrays, steps, returns
+        return kernels.interact(*arguments)
 
     def attend(self) -> None:
         """Do what the kernel is waiting for."""

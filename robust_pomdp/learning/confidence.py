@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robust_pomdp.learning.counts import Counts
-from robust_pomdp.model.arrays import Floats
+from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.model import Intervals
 
 Binomial: TypeAlias = Callable[[Floats, Floats, Floats], Intervals]
@@ -48,10 +48,15 @@ def hoeffding(hits: Floats, trials: Floats, tail: Floats) -> Intervals:
 def seen_successors(counts: Counts, binomial: Binomial, risk: float) -> Intervals:
     """Per branch with a count. The sample that revealed a successor is no evidence for it."""
     sizes, size = np.unique(np.maximum(counts.visits, 1), return_inverse=True)
-    keys = np.maximum(counts.count, 1) * len(sizes) + size[counts.pair]
-    cases = np.unique(keys)  # far fewer than the branches
-    hits, trials, case = cases // len(sizes), sizes[cases % len(sizes)], cases.searchsorted(keys)
+    hits, trials, case = _cases(np.maximum(counts.count, 1), size[counts.pair], sizes)
     return binomial(hits - 1.0, trials - 1, risk * hits / (trials * (trials + 1))).take(case)
+
+
+def _cases(hits: Ints, size: Ints, sizes: Floats) -> tuple[Ints, Floats, Ints]:
+    """The distinct pairs of `hits` and `sizes[size]`, which are few, and each entry's place among them."""
+    keys = hits * len(sizes) + size
+    cases = np.unique(keys)
+    return cases // len(sizes), sizes[cases % len(sizes)], cases.searchsorted(keys)
 
 
 def unseen_mass(counts: Counts, risk: float) -> Floats:
@@ -82,7 +87,10 @@ def l1_radius(counts: Counts, risk: float, closed: bool) -> Floats:
 
 def bounded_mean(mean: Floats, trials: Floats, binomial: Binomial, risk: float) -> Intervals:
     """The expectation of a quantity between 0 and 1."""
-    return binomial(mean * trials, trials, risk / (trials + 1))
+    sums, total = np.unique(mean * trials, return_inverse=True)
+    sizes, size = np.unique(trials, return_inverse=True)
+    total, trials, case = _cases(total, size, sizes)
+    return binomial(sums[total], trials, risk / (trials + 1)).take(case)
 
 
 def steady_mean(mean: Floats, variance: Floats, trials: Floats, risk: float) -> Intervals:

@@ -1,5 +1,7 @@
 """Agents that draw their actions from a table of probabilities: two evaluate it, REINFORCE improves it."""
 
+from typing import Any
+
 import numpy as np
 
 from robust_pomdp.engine import agents as kernels
@@ -94,16 +96,19 @@ class EpisodicFollower(Follower):
         """The unfinished episode stays on the trail, which grows if that fills half of it."""
         mind, trail = self.mind, self.trail
         recorded, unfinished = int(mind["recorded"]), int(mind["time"])
-        if len(self._weights) < len(trail):
-            self._weights = self.time_weights(len(trail))
         finished = trail[: recorded - unfinished]
-        trails.add_returns(finished, float(self.discount), self._weights, self.tail, self.sums)
+        trails.add_returns(finished, *self.valuing())
         self.use(finished)
         if 2 * unfinished > len(trail):
             self.trail = np.zeros(2 * len(trail), kernels.TRAIL)
         if unfinished:
             self.trail[:unfinished] = trail[len(finished) : recorded]
         mind["recorded"], mind["finished"], mind["waiting"] = unfinished, 0, False
+
+    def valuing(self) -> tuple[float, Floats, Floats, np.ndarray]:
+        if len(self._weights) < len(self.trail):
+            self._weights = self.time_weights(len(self.trail))
+        return float(self.discount), self._weights, self.tail, self.sums
 
     def time_weights(self, count: int) -> Floats:
         return np.ones(count)
@@ -154,6 +159,14 @@ class Reinforce(EpisodicFollower):
     def time_weights(self, count: int) -> Floats:
         return np.power(self.discount, np.arange(count), dtype=float)
 
+    def interact(self, world: tuple[Any, ...], steps: int, returns: Floats) -> int:
+        return trails.interact_reinforcing(
+            world, self.arrays, steps, returns, self.valuing(), self._learning()
+        )
+
     def use(self, finished: np.ndarray) -> None:
+        trails.reinforce(finished, *self._learning())
+
+    def _learning(self) -> tuple[Any, ...]:
         learned = self.sums, self.logits, self.critics, self.probability, self.chances
-        trails.reinforce(finished, self.situation, self.start, float(self.settings.rate or 0.05), *learned)
+        return self.situation, self.start, float(self.settings.rate or 0.05), *learned

@@ -1,7 +1,6 @@
 """From a log's cells to named states and counts."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -109,11 +108,11 @@ def _codes(cells: Cells, *columns: str) -> tuple[list[str], list[Ints]]:
     names, codes = cells.codes(*columns)
     looks: dict[str, str] = {}
     for name in names:
-        other = looks.setdefault(" ".join(unicodedata.normalize("NFC", name).split()), name)
+        other = looks.setdefault(" ".join(name.split()), name)
         if other != name:
             raise InputError(
-                f"{cells.path}: the {columns[0]} names {other!a} and {name!a} differ only in their spaces "
-                "or in how an accent is stored; spell them alike, or visibly apart"
+                f"{cells.path}: the {columns[0]} names {other!a} and {name!a} differ only in their spaces; "
+                "spell them alike, or visibly apart"
             )
     return names, codes
 

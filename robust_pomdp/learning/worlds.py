@@ -30,14 +30,8 @@ class ModelWorld:
     def play(self, agent: Agent, steps: int, episodes: int) -> Floats:
         """Go on until the agent waits or a count is reached. Gives the finished episodes' returns."""
         task, returns = self.task, self._returns[:episodes]
-        rules = (
-            task.dynamics,
-            task.choice_of,
-            task.outcomes,
-            float(task.discount),
-            task.horizon,
-        )
-        return returns[: kernels.interact(*rules, self._runs, *agent.arrays, steps, returns)].copy()
+        world = task.dynamics, task.choice_of, task.outcomes, float(task.discount), task.horizon, self._runs
+        return returns[: agent.interact(world, steps, returns)].copy()
 
     def beginnings(self) -> Floats:
         """Per observation, the chance that an episode begins with it."""
