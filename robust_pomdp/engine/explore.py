@@ -80,7 +80,7 @@ class Rows(NamedTuple):
 
 
 @inlined
-def _enable(machine: Machine, commands: Commands, work: Work, move: int) -> int:
+def enable(machine: Machine, commands: Commands, work: Work, move: int) -> int:
     """List the move's enabled commands and count their combinations, or return `-BAD_GUARD`."""
     total = 0
     for group in range(commands.move_start[move], commands.move_start[move + 1]):
@@ -291,7 +291,7 @@ def explore(
                 return TOO_MANY_CASES
             count = total
             if total < 0:
-                count = _enable(machine, commands, work, move)
+                count = enable(machine, commands, work, move)
                 total = -1 if machine.trail[0] else count
             if count > commands.choice_limit:
                 return TOO_MANY_CHOICES

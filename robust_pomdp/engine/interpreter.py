@@ -24,6 +24,7 @@ WALK = 26  # follow the diagram whose root is in the accumulator; a switch in me
 SIZE, FIRST_CHILD, CHOSEN, ALIKE = range(4)  # the columns of `Machine.holes`
 _UNSIGNED = 2**31 - 1  # spares the compiled code its test for negative indices
 _WINDOW = 62  # how many later options are compared with the chosen one: the bits of ALIKE
+_GLANCE = 2  # the same, after an option that no other was like
 _CANCELLATION = 2.0**-50  # a sum this much smaller than its operand is rounding error, as in 0.3 - 3 * 0.1
 
 AGAIN, _OPEN, NO_ROOM = 2**32, 2**32 + 1, 2**32 + 2  # beyond every reference to a leaf or a switch
@@ -56,9 +57,9 @@ def unassign(machine: Machine) -> None:
 
 
 @bare_inner
-def _choose(machine: Machine, hole: int, option: int) -> None:
+def _choose(machine: Machine, hole: int, option: int, window: int) -> None:
     holes, alike = machine.holes, 0
-    for bit in range(min(_WINDOW, holes[hole, SIZE] - option - 1)):
+    for bit in range(min(window, holes[hole, SIZE] - option - 1)):
         if machine.children[holes[hole, FIRST_CHILD] + option + 1 + bit] == _OPEN:
             alike |= 1 << bit
     holes[hole, CHOSEN], holes[hole, ALIKE] = option, alike
@@ -72,7 +73,7 @@ def _option(machine: Machine, hole: int) -> int:
         machine.trail[machine.trail[0]] = hole
         for option in range(holes[hole, SIZE]):
             machine.children[holes[hole, FIRST_CHILD] + option] = _OPEN
-        _choose(machine, hole, np.int64(0))  # type: ignore[arg-type]
+        _choose(machine, hole, np.int64(0), np.int64(_WINDOW))  # type: ignore[arg-type]
     return holes[hole, CHOSEN]
 
 
@@ -193,13 +194,16 @@ def settle(machine: Machine, switches: Table, owner: int, result: int) -> int:
         hole = trail[trail[0]]
         size, first, option = holes[hole, SIZE], holes[hole, FIRST_CHILD], holes[hole, CHOSEN]
         children[first + option] = result
-        for bit in range(min(_WINDOW, size - option - 1)):
-            if holes[hole, ALIKE] >> bit & 1:
-                children[first + option + 1 + bit] = result
+        alike, later = holes[hole, ALIKE], first + option + 1
+        window = _WINDOW if alike else _GLANCE
+        while alike:
+            if alike & 1:
+                children[later] = result
+            alike, later = alike >> 1, later + 1
         while option < size and children[first + option] != _OPEN:
             option += 1
         if option < size:
-            _choose(machine, hole, option)
+            _choose(machine, hole, option, window)
             return AGAIN
         at = reserve(switches, size + 2)
         if at == FULL:

@@ -12,17 +12,22 @@ import numpy as np
 
 from robust_pomdp.formats.files import blaming, parse_json, read_text
 from robust_pomdp.formats.umb.reader import unpack
+from robust_pomdp.model import limits, memory
 from robust_pomdp.model.errors import InputError, unknown
 from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.model.validation import validated
 from robust_pomdp.model.valuations import Valuations, Value
 
+_FIRST_STATES = 10_000  # built to learn how dense a larger model is
+_STATE_BYTES, _BRANCH_BYTES = 200, 50  # at the peak, while both Storm and we hold the model
+
 
 def read_jani(path: Path, constants: Mapping[str, Value]) -> Model:
     with blaming(path), tempfile.TemporaryDirectory() as folder:
         text = read_text(path)
+        document = parse_json(text)
         given = {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in constants.items()}
-        definitions = _constants(text, given)
+        definitions = _constants(document, given)
         try:
             import stormpy
         except ImportError:
@@ -30,7 +35,7 @@ def read_jani(path: Path, constants: Mapping[str, Value]) -> Model:
         stormpy.developer.set_log_level(stormpy.developer.LogLevel.OFF)  # it would print to standard output
         built = Path(folder, "model.umb")
         try:
-            properties = _build(stormpy, text, given, built)
+            properties = _build(stormpy, text, document, given, built)
         except (RuntimeError, ValueError, IndexError, stormpy.exceptions.StormError) as error:
             raise InputError(" ".join(re.sub(r"^\w+Exception: ", "", str(error)).split())[:500]) from None
         model = _with_deadlock_rewards(unpack(built))
@@ -62,9 +67,8 @@ def _variables(model: Model) -> Valuations:
     return Valuations(model.state_count, columns).told_apart("state")
 
 
-def _constants(text: str, given: Mapping[str, str]) -> dict[str, str]:
+def _constants(document: Any, given: Mapping[str, str]) -> dict[str, str]:
     """The constants that are plain values, for properties to name, after checking the given ones."""
-    document = parse_json(text)
     try:
         kind = document["type"]
         declared = {entry["name"]: entry.get("value") for entry in document.get("constants", [])}
@@ -82,21 +86,48 @@ def _constants(text: str, given: Mapping[str, str]) -> dict[str, str]:
     return {name: json.dumps(v) for name, v in declared.items() if isinstance(v, int | float)} | dict(given)
 
 
-def _build(storm: Any, text: str, given: Mapping[str, str], built: Path) -> str:
-    """Write the state space to `built`; return the properties as PRISM text."""
-    source, properties = storm.parse_jani_model_from_string(text)
-    source, properties = storm.instantiate_constants(
-        source, ",".join(map("=".join, given.items())), properties
-    )
+def _explored(storm: Any, source: Any, limit: int) -> tuple[Any, int]:
+    """Storm's model of about `limit` states at most, and how many of them it left unexplored."""
     options = storm.BuilderOptions()
     options.set_build_all_labels()
     options.set_build_all_reward_models()
     options.set_build_choice_labels()
     options.set_build_state_valuations()
     options.set_exploration_checks()  # else an update that leaves its range lands on another state
+    search = storm.developer.ExplicitModelBuilderOptions[float]()
+    search.exploration_state_limit = limit
+    model = storm.developer.make_explicit_model_builder[float](
+        source, options, exploration_options=search
+    ).build()
+    is_cut = model.nr_states >= limit and model.labeling.contains_label("unexplored")
+    return model, model.labeling.get_states("unexplored").get_number_of_set_bits() if is_cut else 0
+
+
+def _build(storm: Any, text: str, document: Any, given: Mapping[str, str], built: Path) -> str:
+    """Write the state space to `built`; return the properties as PRISM text."""
+    source, properties = storm.parse_jani_model_from_string(text)
+    source, properties = storm.instantiate_constants(
+        source, ",".join(map("=".join, given.items())), properties
+    )
+    model, unexplored = _explored(storm, source, _FIRST_STATES)
+    if unexplored:
+        from robust_pomdp.formats.jani_outline import surely_exceeds
+
+        density = model.nr_transitions / max(model.nr_states - unexplored, 1)
+        fitting = memory.installed() / (_STATE_BYTES + _BRANCH_BYTES * density)
+        limit = int(min(limits.JANI_STATES, fitting))
+        if not surely_exceeds(document, given, limit):
+            model, unexplored = _explored(storm, source, limit + 1)
+        if unexplored:
+            reason = (
+                "the limit for JANI" if limit == limits.JANI_STATES else "what this machine's memory holds"
+            )
+            raise InputError(
+                f"its reachable states exceed {limit:,}, {reason}; check the constants and ranges"
+            )
     export = storm.io.UmbExportOptions()
     export.compression = storm.io.CompressionMode.NO_COMPRESSION
-    storm.io.export_to_umb(storm.build_model[float](source, options=options), built, options=export)
+    storm.io.export_to_umb(model, built, options=export)
     formulas = {
         p.get_name(): re.sub(r"(?<=[UFC])steps(?=[<>])", "", str(p.get_raw_formula())) for p in properties
     }

@@ -7,6 +7,7 @@ from robust_pomdp.model.errors import InputError
 
 STATES = 50_000_000
 BRANCHES = 400_000_000
+JANI_STATES = 10_000_000  # Storm builds them, which takes longer
 EXPLORED_STATES = 2_000_000  # by a successor function, unless its caller allows more
 HOLE_OPTIONS = 100_000
 HOLE_CASES = 2_000_000  # combinations of options that one state and action of a sketch tell apart

@@ -7,7 +7,13 @@ from functools import cache
 from pathlib import Path
 
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Family
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.objective import Objective
 
+_SOLVING_BYTES = 60  # per state, choice and transition, with the model itself
+_STEPPING_BYTES = 25  # the same under a step bound, which needs no copy of the rows
+_PAIR_BYTES = 4  # per state or choice, and further node
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -28,3 +34,18 @@ def require_memory(size: float, what: str) -> None:
             f"{what} would need about {size / 1e9:,.1f} GB of memory, "
             f"but this machine has {installed() / 1e9:,.1f} GB"
         )
+
+
+def require_room_to_solve(model: Model | Family, objective: Objective, nodes: int = 1) -> None:
+    """Refuse a model that cannot be solved here, or not with a controller of this many nodes.
+
+    The estimate is at the low end of measured peaks, so that what fits is not refused.
+    """
+    single = model.quotient if isinstance(model, Family) else model
+    vertices = single.state_count + single.choice_count
+    each = _STEPPING_BYTES if objective.steps is not None or objective.kind == "next" else _SOLVING_BYTES
+    what = f"solving {single.state_count:,} states with {single.branch_count:,} transitions"
+    require_memory(
+        (vertices + single.branch_count) * each + vertices * (nodes - 1) * _PAIR_BYTES,
+        what + f" and {nodes:,} nodes" * (nodes > 1),
+    )

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from formats.examples import EXAMPLES
 
+from robust_pomdp.formats import jani_outline
 from robust_pomdp.formats.load import load, save
+from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError
 
 storm = pytest.importorskip("stormpy")
@@ -130,6 +132,18 @@ def test_jani(tmp_path, jani, capfd):
     assert ours.rewards["steps"].choice.lower.sum() == 2
     assert ours.properties == '"soon": Pmax=? [true U<=4 "Far_End"];'
     assert ours.definitions == {"N": "3", "slow": "true"}
+
+
+@pytest.mark.parametrize("has_outline", [True, False])
+def test_jani_has_a_limit(jani, monkeypatch, has_outline):
+    monkeypatch.setattr(limits, "JANI_STATES", 12_004)
+    if not has_outline:
+        monkeypatch.setattr(jani_outline, "_LONGEST", 0)
+    given = {"N": "1000000000", "slow": "true"}
+    assert jani_outline.surely_exceeds(json.loads(jani.read_text()), given, 12_004) == has_outline
+    assert load(jani, "N=6000,slow=true").state_count == 12_004
+    with pytest.raises(InputError, match="exceed 12,004, the limit for JANI"):
+        load(jani, given)
 
 
 def edge(document):

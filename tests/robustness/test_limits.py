@@ -49,9 +49,42 @@ def test_a_huge_count_is_refused_at_once(tmp_path, name, text, message):
 
 
 def test_exploration_stops_at_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "STATES", 10_000)
+    monkeypatch.setattr(limits, "BRANCHES", 10_000)
     with pytest.raises(rp.InputError, match="limit of 10,000, and more would follow; check the constants"):
-        load(tmp_path, "m.prism", COUNTER)
+        load(tmp_path, "m.prism", COUNTER.replace(str(BILLION), "20000"))
+
+
+WIDE = "module m x : [0..1000000000]; y : [0..1000000000]; c : [0..2];"
+GROWING = {  # each reaches more states as N rises
+    "walk": WIDE + "[a] x<N*N -> 0.5 : (x'=max(x-1,0)) + 0.5 : (x'=x+1); [reset] true -> (x'=0); endmodule",
+    "grid": WIDE + "[a] x<N -> 0.9 : (x'=x+1) + 0.1 : (x'=0) & (y'=0); [b] y<N -> (y'=y+1); endmodule",
+    "clock": WIDE + "[w] true -> true; [a] c<2 -> (c'=c+1); [b] c=2 & x<N*N -> (c'=0) & (x'=x+1); endmodule",
+    "barred": WIDE + "[a] x<N*N -> 1 : (x'=x+1) + 0 : (y'=y+1); [b] true -> (y'=y+1); endmodule "
+    "module n [b] false -> true; endmodule",
+    "together": "module m x : int; [t] true -> 0.5 : (x'=min(x+1,N)) + 0.5 : true; endmodule "
+    "module n = m [x=y] endmodule",
+    "sketch": "hole int h in {1,2};" + WIDE + "[a] x<N -> (x'=x+h); [b] y<N -> (y'=y+1); endmodule",
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_census_refuses_what_is_too_large_and_nothing_else(tmp_path, monkeypatch, name):
+    (path := tmp_path / "m.prism").write_text("mdp const int N;" + GROWING[name])
+    count = getattr(model := rp.load(path, "N=150"), "quotient", model).state_count
+    monkeypatch.setattr(limits, "STATES", count)
+    assert repr(rp.load(path, "N=150")) == repr(model)
+    with pytest.raises(rp.InputError, match=rf"reachable states exceed the limit of {count:,}; .* x : \["):
+        rp.load(path, "N=30000")
+
+
+def test_solving_is_measured_against_the_machine(tmp_path, monkeypatch):
+    model = load(tmp_path, "m.prism", COUNTER.replace(str(BILLION), "999"))
+    endless, bounded = rp.read_objectives(model, "Pmax=? [ F x=9 ]; Pmax=? [ F<=9 x=9 ]")
+    monkeypatch.setattr(memory, "installed", lambda: 100_000)
+    memory.require_room_to_solve(model, bounded)
+    for objective, nodes in ((endless, 1), (bounded, 10)):
+        with pytest.raises(rp.InputError, match="solving 1,000 states"):
+            memory.require_room_to_solve(model, objective, nodes)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Laying a program out for the explorer, running it, and wording the faults that it finds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from robust_pomdp.engine import explore as kernel
 from robust_pomdp.engine import interpreter as vm
-from robust_pomdp.engine.interning import Table, enlarged, grown, new_table, numbered
+from robust_pomdp.engine.interning import enlarged, grown, new_table, numbered
 from robust_pomdp.engine.jit import Array
 from robust_pomdp.formats.prism import terms
 from robust_pomdp.formats.prism.bytecode import (
@@ -32,6 +33,8 @@ from robust_pomdp.model.validation import SLACK
 from robust_pomdp.model.valuations import Valuations
 
 _FIRST_ROOM = 4096
+_CENSUS_AT = 0.005  # a model that has reached this part of a limit is counted before it is explored further
+_ADVICE = "check the constants and ranges"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class Exploration:
 def explore(program: Program, initial: Floats) -> Exploration:
     """Explore from the states whose variables have the values in the rows of `initial`."""
     return _Explorer(program, initial).run()
+
+
+def reaches_more_than(program: Program, initial: Floats, limit: int) -> bool:
+    """True only if more than `limit` states can be reached. It takes little time and memory, and may miss."""
+    return _Explorer(program, initial).outgrows(limit)
 
 
 def _layout(variables: Iterable[Variable]) -> Array:
@@ -158,7 +166,8 @@ class _Explorer:
         )
         self.machine = assembler.machine(program.holes)
 
-    def run(self) -> Exploration:
+    def pauses(self) -> Iterator[None]:
+        """Explore, and yield now and then."""
         while status := kernel.explore(
             self.machine, self.commands, self.work, self.states, self.rows, self.known, self.switches
         ):
@@ -167,11 +176,38 @@ class _Explorer:
                 raise self._fault(status)
             self._make_room(status)
             vm.unassign(self.machine)
+            yield
+
+    def outgrows(self, limit: int) -> bool:
+        """Whether a census finds more states. It is taken only once exploring has proved to be long."""
+        if math.prod(v.high - v.low + 1 for v in self.program.variables.values()) <= limit:
+            return False
+        progress = self.work.progress
+        for _ in self.pauses():
+            if max(self.states.size / limit, progress[kernel.BRANCHES] / limits.BRANCHES) > _CENSUS_AT:
+                break
+        else:
+            return self.states.size > limit
+        from robust_pomdp.formats.prism.census import reaches_more
+
+        roots, children = self.rows.slot[: progress[kernel.SLOTS], 2], self.switches.words
+        if kernel.FAULTY in roots or kernel.FAULTY in children[: self.switches.start[self.switches.size]]:
+            return False  # a census would count what lies behind such rows
+        known = np.column_stack(list(self._valuations(0, self.states.size).columns.values()))
+        return reaches_more(self.machine, self.commands, self.work, known, progress[kernel.STATE], limit)
+
+    def run(self) -> Exploration:
+        if self.outgrows(limits.STATES):
+            widest = max(self.program.variables.values(), key=lambda variable: variable.high - variable.low)
+            hint = f", such as {widest.name} : [{widest.low}..{widest.high}]" * (widest.kind == "int")
+            raise InputError(f"its reachable states exceed the limit of {limits.STATES:,}; {_ADVICE}{hint}")
+        for _ in self.pauses():
+            pass
         choices, branches, slots = self.work.progress[[kernel.CHOICES, kernel.BRANCHES, kernel.SLOTS]]
         rows = self.rows
         ends = [np.ascontiguousarray(column) for column in rows.reward[:choices].T]
         return Exploration(
-            states=self._valuations(self.states, 0, self.states.size),
+            states=self._valuations(0, self.states.size),
             choice_state=rows.choice[:choices, 0],
             choice_code=rows.choice[:choices, 1],
             branch_start=np.concatenate(([0], rows.choice[:choices, 2])),
@@ -200,7 +236,7 @@ class _Explorer:
             limits.require(branches, limits.BRANCHES, "transitions")
             require_memory(peak, f"{states:,} states with {branches:,} transitions")
         except InputError as error:
-            raise InputError(f"{error}, and more would follow; check the constants and ranges") from None
+            raise InputError(f"{error}, and more would follow; {_ADVICE}") from None
 
     def _make_room(self, status: int) -> None:
         if status == kernel.STATES_FULL:
@@ -222,8 +258,8 @@ class _Explorer:
         for field in fields.get(status, ()):
             self.rows = self.rows._replace(**{field: enlarged(getattr(self.rows, field))})
 
-    def _valuations(self, states: Table, first: int, end: int) -> Valuations:
-        packed, columns = states.words[first * self.width : end * self.width].reshape(-1, self.width), {}
+    def _valuations(self, first: int, end: int) -> Valuations:
+        packed, columns = self.states.words[first * self.width : end * self.width].reshape(-1, self.width), {}
         for variable, (word, shift, mask, low, _) in zip(
             self.program.variables.values(), self.layout, strict=True
         ):
@@ -232,7 +268,7 @@ class _Explorer:
 
     def _fault(self, status: int) -> InputError:
         at = int(self.work.progress[kernel.STATE])
-        state = f"state {self._valuations(self.states, at, at + 1).describe(0)}"
+        state = f"state {self._valuations(at, at + 1).describe(0)}"
         if status == vm.TOO_MANY_CASES:
             return too_many_cases(self.machine, self.program.holes, f"a choice of {state}")
         if status == kernel.TOO_MANY_CHOICES:
