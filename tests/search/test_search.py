@@ -170,3 +170,11 @@ def test_public_cases(shared):
         else:
             with pytest.raises(rp.InputError, match=case["refusal_names"]):
                 rp.load(path)
+
+
+def test_a_controller_for_the_centre_model_does_not_displace_robust_training():
+    # Beliefs about the centre model propose large controllers that cost over 200 at worst.
+    model = rp.load(ROOT / "models" / "collision-avoidance")
+    phases = ["meet", "sense", "climb", "fly"]
+    always_climb = rp.tabulate(model, lambda seen: "" if seen["passed"] else phases[seen["phase"]])
+    assert rp.solve(model, iterations=150).upper <= rp.evaluate(model, always_climb).upper * (1 + 1e-6) < 100

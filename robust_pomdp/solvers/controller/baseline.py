@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from robust_pomdp.model.arrays import Floats
+from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.archive import Archive
 from robust_pomdp.solvers.controller.descent import Schedule
@@ -29,8 +30,9 @@ class Baseline(Lineage):
         self._sample_gain = math.inf if self._softmax.ground.arena.opposed else -math.inf
         self.proposal: Floats | None = None
 
-    def resume(self, logits: Floats, schedule: Schedule) -> None:
-        self.begin(logits, [], _EVEN)
+    def resume(self, controller: Controller) -> None:
+        super().resume(controller)
+        self.begin(self.descent.logits, [], _EVEN)
 
     def face(self, member: Member) -> None:
         self._worst = member

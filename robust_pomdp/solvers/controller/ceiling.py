@@ -38,6 +38,7 @@ class Ceiling:
         self._solved: set[bytes] = set()  # members whose fully observed optimum is counted
         self.gain = arena.gain_range[0 if arena.opposed else 1]
         self.explorer: Explorer | None = None
+        self.work = 0
 
     @property
     def bound(self) -> float:
@@ -61,8 +62,11 @@ class Ceiling:
         elif aimed and not self._solved:
             self.gain = min(self.gain, solve_flow(arena, arena.flow, self._precision, brief)[1])
             self._solved.add(b"")
+        self.work += work
         if self.explorer is not None:
+            until = self.explorer.work + work
             self.explorer.run(budget, work)
+            self.work += max(self.explorer.work - until, 0)  # it cannot pause everywhere
             self._raise_to(self.explorer.bound)
 
     def _raise_to(self, bound: float) -> None:

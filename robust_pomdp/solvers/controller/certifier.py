@@ -3,6 +3,7 @@
 import math
 import time
 from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget
@@ -13,6 +14,24 @@ from robust_pomdp.solvers.controller.worst_member import WorstCase, worst_case
 _GROWTH = 1.3  # a proof's time grows about as this power of the nodes
 _BOXES = 6  # a whole proof is guessed to cost this many first relaxations
 _NODE_PRICE, _MOST_PRICE = 2e-5, 1e-3  # parts of the value that each further node, and all, must gain
+
+
+@dataclass
+class Cost:
+    """That of the last complete proof, from which those of other sizes are guessed."""
+
+    seconds: float = 0.0
+    work: int = 0
+    nodes: int = 1
+
+    def seconds_for(self, nodes: int) -> float:
+        return self.seconds * max(nodes / self.nodes, 1.0) ** _GROWTH
+
+    def work_for(self, nodes: int) -> float:
+        return self.work * max(nodes / self.nodes, 1.0) ** _GROWTH
+
+    def nodes_within(self, seconds: float) -> float:
+        return self.nodes * (seconds / self.seconds) ** (1 / _GROWTH) if self.seconds else math.inf
 
 
 class Certifier:
@@ -28,9 +47,11 @@ class Certifier:
     ) -> None:
         """Unless `thorough`, the first controller is a stopgap and gets one relaxation's bounds."""
         self._arena, self._precision, self._pool = arena, precision, pool
-        self._seconds, self._work, self._nodes = 0.0, 0, 1  # of the last complete proof
-        self.controller = first
-        self.worst = self.last = self._prove(first, budget, math.inf if thorough else arena.gain_range[0])
+        self.controller, self.trained_cost = first, Cost()
+        hopeless = math.inf if thorough else arena.gain_range[0]
+        self.worst = self.last = self._prove(first, budget, hopeless, self.trained_cost)
+        # A controller from beliefs reaches few pairs of a state and a node, so it has a cost of its own.
+        self.belief_cost = replace(self.trained_cost)
 
     @property
     def gain(self) -> float:
@@ -46,20 +67,13 @@ class Certifier:
         price = min(max((nodes - other_nodes) * _NODE_PRICE, -_MOST_PRICE), _MOST_PRICE)
         return ahead > (0.0 if math.isinf(ahead) else price * abs(self._arena.value(other_gain)))
 
-    def seconds_for(self, nodes: int) -> float:
-        """A guess at how long the proof takes for a controller of this size."""
-        return self._seconds * max(nodes / self._nodes, 1.0) ** _GROWTH
-
-    def work_for(self, nodes: int) -> float:
-        return self._work * max(nodes / self._nodes, 1.0) ** _GROWTH
-
-    def nodes_within(self, seconds: float) -> float:
-        return self._nodes * (seconds / self._seconds) ** (1 / _GROWTH) if self._seconds else math.inf
-
-    def offer(self, controller: Controller, budget: Budget, *, thorough: bool = False) -> WorstCase:
+    def offer(
+        self, controller: Controller, budget: Budget, *, thorough: bool = False, from_beliefs: bool = False
+    ) -> WorstCase:
         """Unless `thorough`, the proof stops once it shows that the controller is not the best."""
         hopeless = self.gain + 1e-4 * abs(self.gain) if self._arena.opposed and not thorough else math.inf
-        worst = self.last = self._prove(controller, budget, hopeless)
+        cost = self.belief_cost if from_beliefs else self.trained_cost
+        worst = self.last = self._prove(controller, budget, hopeless, cost)
         ties = self._safe(worst) == self.gain and worst.finished and not self.worst.finished
         if ties or self.would_take(self._safe(worst), controller.nodes):
             self.controller, self.worst = controller, worst
@@ -68,11 +82,11 @@ class Certifier:
     def _safe(self, worst: WorstCase) -> float:
         return worst.upper if self._arena.opposed else worst.lower
 
-    def _prove(self, controller: Controller, budget: Budget, hopeless: float) -> WorstCase:
+    def _prove(self, controller: Controller, budget: Budget, hopeless: float, cost: Cost) -> WorstCase:
         began, loop = time.perf_counter(), ClosedLoop.of(self._arena, controller)
         worst = worst_case(loop, self._precision, budget, self._pool, give_up_at=hopeless)
-        if worst.finished or budget.spent or not self._work:
+        if worst.finished or budget.spent or not cost.work:
             rest = 1 if worst.finished or budget.spent else _BOXES
-            self._seconds, self._work = rest * (time.perf_counter() - began), rest * worst.work
-            self._nodes = controller.nodes
+            cost.seconds, cost.work = rest * (time.perf_counter() - began), rest * worst.work
+            cost.nodes = controller.nodes
         return worst

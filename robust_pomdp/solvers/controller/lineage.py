@@ -4,6 +4,7 @@ import numpy as np
 
 from robust_pomdp.engine.lanes import WIDTH
 from robust_pomdp.model.arrays import Floats
+from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.archive import Archive
 from robust_pomdp.solvers.controller.descent import Candidate, Descent, Schedule
@@ -15,6 +16,8 @@ from robust_pomdp.solvers.controller.working_set import Mapper, WorkingSet
 _LOOSEN = -5.0  # logits are raised to this on a split, so that settled choices can change again
 # Slow and cool: where many members nearly tie, a quick descent has not met the worst of them.
 _REFINE = Schedule(softness=0.015, halvings=5, decay=0.01, pace=0.5, window=40)
+_RESUME = Schedule(softness=0.01, halvings=4, decay=0.0)
+_UNUSED = -6.0  # the logit of a choice that a given controller never makes
 _UNHURRIED = 0.6  # the part of the time left that a descent may take before it is made to cool
 
 
@@ -29,6 +32,7 @@ class Lineage:
         self.finished: list[tuple[Candidate, int]] = []  # with their work, since the last round
         self.steps = 0
         self._refined: Candidate | None = None
+        self._suggested: tuple[float, Controller] | None = None
         self.begin(self._fresh(nodes), [], Schedule())
 
     def begin(self, logits: Floats, members: list[Member], schedule: Schedule) -> None:
@@ -38,10 +42,18 @@ class Lineage:
         ]
         against = WorkingSet(ground, lanes_for(logits.shape[1]), members, self._random, self._archive.breadth)
         self.descent = Descent(self._softmax, self._settings, logits, against, schedule)
+        self.step_work, self.step_seconds = 0, 0.0  # of the last step
         self._seconds: float | None = None  # that were left at its first step
 
-    def resume(self, logits: Floats, schedule: Schedule) -> None:
-        self.begin(logits, self.descent.against.members, schedule)
+    def resume(self, controller: Controller) -> None:
+        """Train this controller at once."""
+        if controller.nodes <= self._archive.trainable_nodes:
+            self.begin(self._softmax.logits_of(controller, _UNUSED), self.descent.against.members, _RESUME)
+
+    def suggest(self, controller: Controller, gain: float) -> None:
+        """Train this controller next, unless descents have beaten it by then."""
+        if controller.nodes <= self._archive.trainable_nodes:
+            self._suggested = gain, controller
 
     def face(self, member: Member) -> None:
         self.descent.against.add(member)
@@ -51,7 +63,9 @@ class Lineage:
         while work > 0 and self.steps < steps and not budget.spent:
             descent, before = self.descent, self.descent.work
             self._seconds = self._seconds or budget.remaining
+            began = budget.elapsed
             descent.step(mapper)
+            self.step_work, self.step_seconds = descent.work - before, budget.elapsed - began
             self.steps += 1
             if (used := 1 - budget.remaining / self._seconds) > _UNHURRIED:
                 descent.hurry((used - _UNHURRIED) / (0.95 - _UNHURRIED))
@@ -63,6 +77,12 @@ class Lineage:
 
     def _go_on(self, last: Candidate) -> None:
         archive, sizes, random = self._archive, self._archive.sizes(), self._random
+        suggested, self._suggested = self._suggested, None
+        if suggested and all(
+            archive.advantage(suggested[0], rival.gain) > 0 for rival in (last, *archive.best.values())
+        ):
+            self.resume(suggested[1])
+            return
         doubled = min(2 * last.nodes, sizes[-1])
         if (
             last.nodes < doubled

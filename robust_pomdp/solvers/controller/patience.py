@@ -1,0 +1,46 @@
+"""When a search has stopped gaining."""
+
+import math
+
+from robust_pomdp.solvers.controller.archive import GAIN, Archive
+from robust_pomdp.solvers.controller.descent import Descent, Schedule
+from robust_pomdp.solvers.controller.lineage import Lineage
+
+_SAME = 0.01  # the distance at which two descents count as having found the same optimum
+_POLISH = Schedule(softness=4e-3, halvings=8, decay=0.0, pace=0.15, slowing=0.35)
+
+
+class Patience:
+    """After long enough without a gain the best candidates are polished, and then the search ends."""
+
+    def __init__(self, archive: Archive, gain: float, *, is_baseline: bool) -> None:
+        self._archive, self._is_baseline = archive, is_baseline
+        self._gain, self._gained_at = gain, 0
+        self._fruitless = 0  # descents since the last gain
+        self._polished: set[int] = set()
+        self.polish: Descent | None = None
+
+    def count(self, advantage: float = math.inf) -> None:
+        """A descent ended with this advantage over the best. A repeat says most of an optimum."""
+        self._fruitless += 4 if abs(advantage) < _SAME else 1
+
+    def is_over(self, gain: float, work: int, lineage: Lineage) -> bool:
+        """`gain` is the best proved so far. `lineage` does the polishing."""
+        archive = self._archive
+        if self.polish is lineage.descent:
+            return False
+        if archive.advantage(gain, self._gain) > (GAIN if self.polish is None else _SAME):
+            self._gain, self._gained_at, self._fruitless = gain, work, 0
+            self.polish, self._polished = None, set()
+        # Larger tables have more local optima, so they get more tries.
+        tries = 300 if self._is_baseline else min(4 * archive.softmax.rows, 100)
+        untried = not self._is_baseline and archive.sizes()[-1] not in archive.best
+        if self._fruitless < tries or work < 2 * self._gained_at or untried:
+            return False
+        for leader in (archive.leader(5 * _SAME), archive.leader(_SAME), archive.leader()):
+            if leader and leader.nodes not in self._polished:
+                lineage.begin(leader.logits, leader.members, _POLISH)
+                self.polish = lineage.descent
+                self._polished.add(leader.nodes)
+                return False
+        return True
