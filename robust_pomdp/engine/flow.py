@@ -233,18 +233,19 @@ def cut_cycles(flow: Flow) -> tuple[Array, Array]:
     Ghost `i` has index `vertices + i`. One sweep in vertex order then maps the ghosts' values to the
     feedback vertices', and these few are the only unknowns of the linear system.
     """
-    vertices = len(flow.kind)
-    ghost = np.zeros(vertices, np.uint32)
+    start, target, vertices = flow.start, flow.target, uint32(len(flow.kind))
+    seen_as = np.zeros(vertices, np.uint32)  # a vertex itself once it is passed, and before that its ghost
     feedback = np.empty(vertices, np.uint32)
-    wired = np.empty(len(flow.target), np.uint32)
+    wired = np.empty(len(target), np.uint32)
     count = 0
     for v in range(vertices):
-        for e in range(flow.start[v], flow.start[v + 1]):
-            t = flow.target[e]
-            if t >= v and ghost[t] == 0:
-                ghost[t], feedback[count] = vertices + count, t
+        for e in range(uint64(start[v]), uint64(start[v + uint32(1)])):
+            t = uint32(target[e])
+            if seen_as[t] == 0 and t != END:
+                seen_as[t], feedback[count] = vertices + count, t
                 count += 1
-            wired[e] = t if t < v else ghost[t]
+            wired[e] = seen_as[t]
+        seen_as[v] = v
     return wired, feedback[:count]
 
 

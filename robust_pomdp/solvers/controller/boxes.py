@@ -111,14 +111,12 @@ class Relaxation:
     def _heritage(self) -> tuple[Flow, np.ndarray, np.ndarray]:
         """What parts start from. A large graph is kept only if it is much smaller than the one before."""
         box, guess = self._box, np.where(np.abs(self._values) < _GUIDE / 2, self._values, 0.0)
-        if len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):
+        # The first is always replaced: it is not yet in depth-first order, so walking it misses the cache.
+        if box.visits is None or len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):
             return self.flow, guess, self._visits
-        values, visits = box.values.astype(np.float32), box.visits
+        values = box.values.astype(np.float32)
         values[self._origin] = guess
-        if visits is None:
-            visits = np.zeros((len(values), 2), np.float32)
-            visits[self._origin] = self._visits
-        return box.flow, values, visits
+        return box.flow, values, box.visits
 
     def _read_graph(self) -> bool:
         """Fix the gains that the graph decides. Returns whether the rest ends whatever nature does."""

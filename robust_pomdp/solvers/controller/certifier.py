@@ -83,8 +83,10 @@ class Certifier:
         return worst.upper if self._arena.opposed else worst.lower
 
     def _prove(self, controller: Controller, budget: Budget, hopeless: float, cost: Cost) -> WorstCase:
-        began, loop = time.perf_counter(), ClosedLoop.of(self._arena, controller)
-        worst = worst_case(loop, self._precision, budget, self._pool, give_up_at=hopeless)
+        began = time.perf_counter()
+        worst = worst_case(
+            ClosedLoop.of(self._arena, controller), self._precision, budget, self._pool, give_up_at=hopeless
+        )
         if worst.finished or budget.spent or not cost.work:
             rest = 1 if worst.finished or budget.spent else _BOXES
             cost.seconds, cost.work = rest * (time.perf_counter() - began), rest * worst.work

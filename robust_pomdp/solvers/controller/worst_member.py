@@ -61,6 +61,7 @@ def worst_case(
     arena, found, boxes = loop.arena, WorstCase.at_first(loop.arena), [whole_box(loop)]
     if not has_every_rule(loop, budget):
         return found.leaving([boxes[0].upper])
+    del loop  # its graph is needed for the first box only
     # Rounds end by work done, not by time, so the outcome does not depend on how threads are scheduled.
     while boxes and not budget.spent and found.lower <= give_up_at:
         hands = [boxes[i :: cores()] for i in range(min(cores(), len(boxes)))]
