@@ -1,6 +1,7 @@
 """Storm's direct encoding (DRN), read and written without Storm, which cannot read interval rewards back."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -19,7 +20,7 @@ from robust_pomdp.formats.explicit_models import (
     transition_rewards,
 )
 from robust_pomdp.formats.files import blaming, replacing
-from robust_pomdp.formats.lines import TEXT, Lines, joined, label_lists, spelt, write_lines
+from robust_pomdp.formats.lines import TEXT, Lines, joined, label_lists, spans, spelt, write_lines
 from robust_pomdp.formats.variables import escaped, read_row_names, read_values, row_names, spelt_values
 from robust_pomdp.model import limits
 from robust_pomdp.model.arrays import Ints, Mask, owners
@@ -92,7 +93,7 @@ def _model(header: dict[str, list[str]], lines: Lines, observation_names: object
         if header.get(keyword, [str(found)]) != [str(found)]:
             raise InputError(f"@{keyword} is {' '.join(header[keyword])}, but {found} are listed")
     states.refuse(pl.Series(states.indices("state", count) != np.arange(count)), "state", "is out of order")
-    branches = _branches(body.where(pl.Series(is_branch)), header.get("placeholders", []))
+    successor, probability = _branches(body, is_branch, count, header.get("placeholders", []))
     is_chain = header["type"] == ["DTMC"]
     names, (action,) = actions.codes("action")
     choice_action = np.full(len(named), len(names), np.int32)
@@ -104,8 +105,8 @@ def _model(header: dict[str, list[str]], lines: Lines, observation_names: object
     return Model(
         choice_start=_starts(is_state, opens_choice),
         branch_start=_starts(opens_choice, is_branch),
-        successor=branches.indices("successor", count),
-        probability=branches.intervals("probability"),
+        successor=successor,
+        probability=probability,
         choice_action=choice_action,
         actions=(*names, *([] if named.all() else [""])),
         states=_valuations(lines.where(is_comment).text, count),
@@ -120,7 +121,7 @@ def _model(header: dict[str, list[str]], lines: Lines, observation_names: object
 
 def _starts(opens: Mask, is_item: Mask) -> Ints:
     """For each line that opens a group, how many items come before it."""
-    return np.append((np.cumsum(is_item) - is_item)[opens], is_item.sum())
+    return np.append(np.cumsum(is_item, dtype=np.int32)[opens] - is_item[opens], is_item.sum())
 
 
 def _filled(text: pl.Expr, placeholders: list[str]) -> pl.Expr:
@@ -130,9 +131,15 @@ def _filled(text: pl.Expr, placeholders: list[str]) -> pl.Expr:
     return text.replace(values) if values else text
 
 
-def _branches(lines: Lines, placeholders: list[str]) -> Cells:
-    halves = lines.text.str.splitn(":", 2).struct.rename_fields(["successor", "probability"]).struct.unnest()
-    return lines.cells(halves.select(_filled(pl.all().str.strip_chars(), placeholders)))
+def _branches(body: Lines, is_branch: Mask, count: int, placeholders: list[str]) -> tuple[Ints, Intervals]:
+    successors, chances = [], []
+    for span in spans(len(body)):
+        lines = body[span].where(pl.Series(is_branch[span]))
+        halves = lines.text.str.splitn(":", 2).struct.rename_fields(["successor", "probability"])
+        cells = lines.cells(halves.struct.unnest().select(_filled(pl.all().str.strip_chars(), placeholders)))
+        successors.append(cells.indices("successor", count))
+        chances.append(cells.intervals("probability"))
+    return np.concatenate(successors), Intervals.joined(chances)
 
 
 def _rewards(
@@ -197,7 +204,7 @@ def write_drn(model: Model, path: Path) -> None:
         rewards=IDENTIFIER,
         observations=shown,
     )
-    state, choice = np.arange(model.state_count), np.arange(model.choice_count)
+    state = np.arange(model.state_count)
     labels = {
         name if re.fullmatch(IDENTIFIER, name) else f'"{name}"': mask for name, mask in model.labels.items()
     }
@@ -219,12 +226,6 @@ def write_drn(model: Model, path: Path) -> None:
         pl.Series([name or _UNNAMED for name in model.actions]).gather(model.choice_action),
         *_reward_lists([_choice_rewards(model, name) for name in model.rewards], model.choice_count),
     )
-    probability = spelt(model.probability, not model.is_point, ", ")
-    branch_lines = joined("\t\t", pl.Series(model.successor), " : ", probability, separator="")
-    first_choice = model.choice_start[:-1]
-    position = np.concatenate(
-        (model.branch_start[first_choice], model.branch_start[choice], np.arange(model.branch_count))
-    )
     head = [
         *([_ANNEX + annex] if annex else []),
         f"@type: {'DTMC' if model.is_chain else 'POMDP' if model.observations else 'MDP'}",
@@ -233,11 +234,21 @@ def write_drn(model: Model, path: Path) -> None:
         *("@nr_states", str(model.state_count), "@nr_choices", str(model.choice_count), "@model"),
     ]
     with replacing(path) as file:
-        write_lines(
-            file,
-            head,
-            pl.concat([state_lines, action_lines, branch_lines]).gather(position.argsort(kind="stable")),
-        )
+        write_lines(file, head, _interleaved(model, state_lines, action_lines))
+
+
+def _interleaved(model: Model, state_lines: pl.Series, action_lines: pl.Series) -> Iterator[pl.Series]:
+    """Each state's line, then each of its actions' with those of its branches."""
+    as_intervals = not model.is_point
+    for states in spans(model.state_count, model.branch_count / model.state_count):
+        choices = slice(*model.choice_start[[states.start, states.stop]].tolist())
+        branches = slice(*model.branch_start[[choices.start, choices.stop]].tolist())
+        probability = spelt(model.probability.take(branches), as_intervals, ", ")
+        branch_lines = joined("\t\t", pl.Series(model.successor[branches]), " : ", probability, separator="")
+        firsts = model.branch_start[model.choice_start[states]], model.branch_start[choices]
+        position = np.concatenate((*firsts, np.arange(branches.start, branches.stop)))
+        lines = pl.concat([state_lines[states], action_lines[choices], branch_lines])
+        yield lines.gather(position.argsort(kind="stable"))
 
 
 def _choice_rewards(model: Model, name: str) -> Intervals | None:

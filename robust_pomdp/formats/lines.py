@@ -1,6 +1,7 @@
 """Text files with a record per line, read and written a whole column at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +16,13 @@ from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Intervals
 
 TEXT = pl.col("text")
+_BLOCK = 1 << 17  # lines cut up or put together at a time, since the pieces take many times their room
+
+
+def spans(count: int, weight: float = 1) -> Iterator[slice]:
+    """At least one block of `count` items, which have `weight` lines each."""
+    step = math.ceil(_BLOCK / weight)
+    return (slice(first, min(first + step, count)) for first in range(0, max(count, 1), step))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +32,12 @@ class Lines:
 
     @classmethod
     def read(cls, path: Path) -> "Lines":
-        frame = pl.read_lines(
+        lines = pl.scan_lines(
             read_text(path).encode(), name="text", row_index_name="number", row_index_offset=1
         )
-        return cls(path, frame.with_columns(TEXT.str.strip_chars()).filter(TEXT != ""))
+        return cls(
+            path, lines.with_columns(TEXT.str.strip_chars()).filter(TEXT != "").collect(engine="streaming")
+        )
 
     def __len__(self) -> int:
         return self.frame.height
@@ -38,6 +48,9 @@ class Lines:
     @property
     def text(self) -> pl.Series:
         return self.frame["text"]
+
+    def blocks(self) -> Iterator["Lines"]:
+        return (self[span] for span in spans(len(self)))
 
     def where(self, condition: pl.Expr | pl.Series) -> "Lines":
         return Lines(self.path, self.frame.filter(condition))
@@ -95,7 +108,8 @@ def label_lists(labels: Mapping[str, Mask], count: int) -> pl.Series:
     return pl.repeat(None, count, dtype=pl.String, eager=True).scatter(lists["state"], lists["name"])
 
 
-def write_lines(file: BinaryIO, head: Iterable[str], body: pl.Series) -> None:
+def write_lines(file: BinaryIO, head: Iterable[str], body: Iterable[pl.Series]) -> None:
     file.write("".join(f"{line}\n" for line in head).encode())
     file.flush()
-    body.to_frame().write_csv(file, include_header=False, quote_style="never")
+    for block in body:
+        block.to_frame().write_csv(file, include_header=False, quote_style="never")

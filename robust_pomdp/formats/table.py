@@ -22,6 +22,7 @@ Aliases: TypeAlias = Mapping[str, Sequence[str]]
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 100
 _RECORD = "#record"
+_SMALL = 1 << 22
 _FORMULA = r"['\s]*[=+\-@]"  # how a cell starts if a spreadsheet would run it, or if it is guarded already
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
@@ -181,10 +182,15 @@ def _cells(
         if "'" in marks:
             cells = {name: _unguarded(column) for name, column in cells.items()}
         coded = pl.Categorical(pl.Categories.random())
-        cells |= {name: cells[name].cast(coded) for name in repeating if name in cells}
-        return (
-            rows.with_row_index(_RECORD).filter(is_data).select(_RECORD, **cells).collect(engine="streaming")
-        )
+        named = [name for name in repeating if name in cells]
+        for name in named:  # numbers are many times quicker to parse than to look up
+            cells[f"#{name}"] = number = _small_number(cells[name])
+            cells[name] = pl.when(number.is_null()).then(cells[name]).cast(coded)
+        rows = rows.with_row_index(_RECORD).filter(is_data).select(_RECORD, **cells)
+        frame = rows.collect(engine="streaming")
+        for name in named:
+            frame = frame.with_columns(_with_numbers(frame[name], frame[f"#{name}"])).drop(f"#{name}")
+        return frame
 
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(1 << 20), b"")
@@ -210,6 +216,25 @@ def _cells(
             )
         writer.writerow(cells[:width])
     return parse(strict.getvalue().encode(), 0)
+
+
+def _small_number(cells: pl.Expr) -> pl.Expr:
+    """Null unless the cell is how a small whole number prints, so not for `01` or `+1`."""
+    number = cells.cast(pl.UInt32, strict=False)
+    return pl.when((number < _SMALL) & ((cells >= "1") | (cells == "0"))).then(number)
+
+
+def _with_numbers(names: pl.Series, numbers: pl.Series) -> pl.Series:
+    """The categories `names`, with the numbers as further names."""
+    if not numbers.count():
+        return names
+    occurs = np.zeros(numbers.to_frame().max().item() + 1, bool)
+    for chunk in numbers.drop_nulls().get_chunks():
+        occurs[chunk.to_numpy()] = True
+    spelt = pl.Series(np.flatnonzero(occurs)).cast(pl.String).cast(names.dtype)
+    by_number = spelt.gather(np.maximum(occurs.cumsum(dtype=np.uint32), 1) - 1)
+    found = by_number.gather(numbers).alias(names.name)
+    return found.fill_null(names) if names.count() else found
 
 
 def _records(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:

@@ -19,6 +19,7 @@ from robust_pomdp.model.arrays import Floats, Ints, Mask, owners
 from robust_pomdp.model.builders import from_transitions, step_rewards
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Intervals, Model, Observations, Rewards
+from robust_pomdp.model.valuations import Valuations
 
 _ENDS = {
     "lower": ("lower bound", "lower", "low", "lo", "min", "lb"),
@@ -84,8 +85,7 @@ def _model(table: Table, is_chain: bool) -> Model:
     )
     probability = _bounds(rows, ["probability", "lower", "upper"])
     if not probability.is_point:  # where no sum would give the slip away
-        repeated = pl.DataFrame([source, action, successor[moves]]).to_struct().is_first_distinct().not_()
-        rows.refuse(repeated, "next_state", "is listed twice for this state and action")
+        _refuse_repeats(rows, source, action, successor[moves])
     labels = {}
     if "labels" in table:
         pairs = table.with_columns(pl.Series("number", state)).exploded("labels", _LABEL)
@@ -132,6 +132,12 @@ def _refuse_strays(table: Cells, names: list[str], state: Ints, successor: Ints,
             table.refuse(pl.Series(successor == number), "next_state", f'has no row; did you mean "{other}"?')
 
 
+def _refuse_repeats(rows: Cells, source: Ints, action: Ints, successor: Ints) -> None:
+    if not Valuations(len(rows), {"state": source, "action": action, "next": successor}).is_distinct:
+        repeated = pl.DataFrame([source, action, successor]).to_struct().is_first_distinct().not_()
+        rows.refuse(repeated, "next_state", "is listed twice for this state and action")
+
+
 def _bounds(rows: Cells, columns: list[str], default: str | None = None) -> Intervals:
     """Each row gives both bounds, or else one number or `[lower, upper]`."""
     exact, lower, upper = columns
@@ -145,6 +151,10 @@ def _bounds(rows: Cells, columns: list[str], default: str | None = None) -> Inte
     blank = (pl.lit(None, pl.String).alias(column) for column in columns if column not in rows)
     rows = rows.with_columns(*blank).with_columns(pl.col(exact).fill_null(pl.lit(default, pl.String)))
     is_bounded = (rows.frame[lower].is_not_null() | rows.frame[upper].is_not_null()).to_numpy()
+    if is_bounded.all():
+        return Intervals(rows.numbers(lower), rows.numbers(upper))
+    if not is_bounded.any():
+        return rows.intervals(exact)
     low, high = np.empty(len(rows)), np.empty(len(rows))
     bounded, others = rows.rows(is_bounded), rows.rows(~is_bounded).intervals(exact)
     low[is_bounded], high[is_bounded] = bounded.numbers(lower), bounded.numbers(upper)

@@ -1,8 +1,10 @@
 """The one sparse layout: states -> choices -> branches, with an interval on every number."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import numpy as np
 
 from robust_pomdp.model.arrays import Floats, Ints, Mask
 from robust_pomdp.model.shown import Shown
@@ -20,11 +22,17 @@ class Intervals:
     def point(cls, values: Floats) -> "Intervals":
         return cls(values, values)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Intervals"]) -> "Intervals":
+        lower = np.concatenate([part.lower for part in parts])
+        is_point = all(part.is_point for part in parts)
+        return cls(lower, lower if is_point else np.concatenate([part.upper for part in parts]))
+
     @property
     def is_point(self) -> bool:
         return self.lower is self.upper or bool((self.lower == self.upper).all())
 
-    def take(self, indices: Ints | Mask) -> "Intervals":
+    def take(self, indices: Ints | Mask | slice) -> "Intervals":
         return self.map(lambda end: end[indices])
 
     def map(self, change: Callable[[Floats], Floats]) -> "Intervals":

@@ -35,7 +35,7 @@ def side_by_side(models: Sequence[Model], name: Callable[[int], str]) -> Model:
         choice_start=_end_to_end(model.choice_start for model in models),
         branch_start=_end_to_end(model.branch_start for model in models),
         successor=np.concatenate([m.successor + int(at) for m, at in zip(models, first, strict=False)]),
-        probability=_joined([model.probability for model in models]),
+        probability=Intervals.joined([model.probability for model in models]),
         choice_action=np.concatenate(
             [own[m.choice_action] for m, own in zip(models, action_of, strict=True)]
         ),
@@ -77,12 +77,6 @@ def _end_to_end(offsets: Iterable[Ints]) -> Ints:
     return starts(np.concatenate([np.diff(start) for start in offsets]))
 
 
-def _joined(parts: Sequence[Intervals]) -> Intervals:
-    lower = np.concatenate([part.lower for part in parts])
-    is_point = all(part.is_point for part in parts)
-    return Intervals(lower, lower if is_point else np.concatenate([part.upper for part in parts]))
-
-
 def _stacked(tables: Sequence[Valuations]) -> Valuations:
     columns = {}
     for name in _shared(table.columns for table in tables):
@@ -102,7 +96,9 @@ def _rewards(models: Sequence[Model], name: str) -> Rewards:
         per_choice.append(Intervals(state.lower + choice.lower, state.upper + choice.upper))
         per_branch.append(reward.branch or Intervals.point(np.zeros(model.branch_count)))
     has_branch = any(model.rewards[name].branch for model in models)
-    return Rewards(choice=_joined(per_choice), branch=_joined(per_branch) if has_branch else None)
+    return Rewards(
+        choice=Intervals.joined(per_choice), branch=Intervals.joined(per_branch) if has_branch else None
+    )
 
 
 def _balls(models: Sequence[Model]) -> Balls | None:
@@ -147,6 +143,6 @@ def _sensor(
         np.hstack(blocks),
         _end_to_end(sensor.row_start for sensor in sensors),
         np.concatenate([own[sensor.observation] for own, sensor in zip(numbers, sensors, strict=True)]),
-        _joined([sensor.probability for sensor in sensors]),
+        Intervals.joined([sensor.probability for sensor in sensors]),
         firsts.pop(),
     )

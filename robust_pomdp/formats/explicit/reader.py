@@ -27,10 +27,11 @@ from robust_pomdp.model.valuations import Valuations
 class _Listing:
     """The lines of a `.tra` or `.trew` file."""
 
-    cells: Cells
+    cells: Cells  # only the columns after the value
     state: Ints
     choice: Ints
     successor: Ints
+    value: Intervals
 
 
 def read_explicit(path: Path) -> Model:
@@ -73,12 +74,13 @@ def _model(parts: list[Part]) -> Model:
         start = lines.where(is_start).words(["-", "--", "successor", "---", "observation"])
         initial = initial if len(initial) else start.indices("successor", count)
         names = _valuations(by_kind.get("obs"), sizes[3], "observation")
-        observations = Observations(names, _shown([start, listed.cells], count, names.count))
+        entries = [(start, start.indices("successor", count)), (listed.cells, listed.successor)]
+        observations = Observations(names, _shown(entries, count, names.count))
     return from_transitions(
         listed.state,
         action,
         listed.successor,
-        listed.cells.intervals("probability"),
+        listed.value,
         states=_valuations(by_kind.get("sta"), count, "state"),
         actions=actions,
         choice=listed.choice,
@@ -102,18 +104,23 @@ def _require_count(lines: Lines, announced: int) -> None:
         raise InputError(f"{lines.path}: {announced:,} entries are announced, but {len(lines):,} are listed")
 
 
-def _listing(lines: Lines, announced: int, count: int, is_chain: bool, *rest: str) -> _Listing:
-    cells = lines.words(["state", *([] if is_chain else ["choice"]), "successor", *rest])
-    choice = np.zeros(len(cells), np.int32) if is_chain else cells.indices("choice", limits.BRANCHES)
-    listing = _Listing(cells, cells.indices("state", count), choice, cells.indices("successor", count))
+def _listing(lines: Lines, announced: int, count: int, is_chain: bool, value: str, *rest: str) -> _Listing:
+    places, values, others = [], [], []
+    for block in lines.blocks():
+        cells = block.words(["state", *([] if is_chain else ["choice"]), "successor", value, *rest])
+        choice = np.zeros(len(cells), np.int32) if is_chain else cells.indices("choice", limits.BRANCHES)
+        places.append((cells.indices("state", count), choice, cells.indices("successor", count)))
+        values.append(cells.intervals(value))
+        others.append(cells.frame.select(rest))
     _require_count(lines, announced)
-    return listing
+    state, choice, successor = map(np.concatenate, zip(*places, strict=True))
+    return _Listing(lines.cells(pl.concat(others)), state, choice, successor, Intervals.joined(values))
 
 
-def _shown(tables: list[Cells], count: int, observations: int) -> Ints:
+def _shown(entries: list[tuple[Cells, Ints]], count: int, observations: int) -> Ints:
     shown = np.full(count, -1, np.int32)
-    for cells in tables:
-        state, observation = cells.indices("successor", count), cells.indices("observation", observations)
+    for cells, state in entries:
+        observation = cells.indices("observation", observations)
         fresh = shown[state] < 0
         shown[state[fresh]] = observation[fresh]
         cells.refuse(
@@ -178,21 +185,22 @@ def _rewards(parts: list[Part], transitions: _Listing, count: int, is_chain: boo
         known = rewards.setdefault(name, Rewards())
         if reward.kind == "srew":
             rewards[name] = replace(known, state=_state_rewards(reward.lines[1:], sizes[-1], count))
-        elif len((listed := _listing(reward.lines[1:], sizes[-1], count, is_chain, "reward")).cells):
+        elif len((listed := _listing(reward.lines[1:], sizes[-1], count, is_chain, "reward")).state):
             rewards[name] = replace(_transition_rewards(listed, transitions, count), state=known.state)
     return rewards
 
 
-def _placed(cells: Cells, places: Ints, count: int, what: str) -> Intervals:
+def _placed(cells: Cells, rewards: Intervals, places: Ints, count: int, what: str) -> Intervals:
     """The listed rewards at their places, and 0 elsewhere."""
     for row in (~pl.Series(places).is_first_distinct()).arg_true().head(1):
         raise cells.error(row, f"this {what} has a reward already")
-    return cells.intervals("reward").map(lambda end: np.bincount(places, end, count).astype(float))
+    return rewards.map(lambda end: np.bincount(places, end, count).astype(float))
 
 
 def _state_rewards(lines: Lines, announced: int, count: int) -> Intervals:
     cells = lines.words(["state", "reward"])
-    rewards = _placed(cells, cells.indices("state", count), count, "state")
+    state = cells.indices("state", count)
+    rewards = _placed(cells, cells.intervals("reward"), state, count, "state")
     _require_count(lines, announced)
     return rewards
 
@@ -208,5 +216,5 @@ def _transition_rewards(listed: _Listing, transitions: _Listing, count: int) -> 
     places = distinct.searchsorted(wanted)
     for row in np.flatnonzero(np.append(distinct, -1)[places] != wanted)[:1]:
         raise listed.cells.error(row, "the model has no such transition")
-    reward = _placed(listed.cells, places, len(distinct), "transition").take(which)
+    reward = _placed(listed.cells, listed.value, places, len(distinct), "transition").take(which)
     return step_rewards(transitions.state, transitions.choice, reward)

@@ -1,6 +1,6 @@
 """Writing PRISM's explicit files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from robust_pomdp.formats.explicit.parts import ANNEX
 from robust_pomdp.formats.explicit.staging import finish, owned, replacing_model
 from robust_pomdp.formats.explicit_models import cannot_hold, require_plain, transition_rewards
 from robust_pomdp.formats.files import replacing, require_writable
-from robust_pomdp.formats.lines import joined, label_lists, spelt, write_lines
+from robust_pomdp.formats.lines import joined, label_lists, spans, spelt, write_lines
 from robust_pomdp.formats.variables import escaped, spelt_values
 from robust_pomdp.model.arrays import owners
 from robust_pomdp.model.errors import InputError
@@ -20,7 +20,9 @@ from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.model.valuations import Valuations
 
 _NAME = "PRISM's explicit format"
-_File: TypeAlias = tuple[str, list[str], pl.Series]  # the end of its name, its first lines and the others
+_File: TypeAlias = tuple[
+    str, list[str], Iterable[pl.Series]
+]  # the end of its name, its head, blocks of lines
 
 
 def write_explicit(model: Model, path: Path) -> None:
@@ -29,7 +31,7 @@ def write_explicit(model: Model, path: Path) -> None:
     if path.suffix.lower() != ".tra":
         raise InputError("explicit models are written as several files; end the name in .tra")
     model, annex = disguised(model, actions=f"{IDENTIFIER}|", labels='[^"\r\n]+', rewards='[^"\r\n]*')
-    files = list(_files(model)) + ([(f".{ANNEX}", [annex], pl.Series([], dtype=pl.String))] if annex else [])
+    files = list(_files(model)) + ([(f".{ANNEX}", [annex], [])] if annex else [])
     targets = [path.with_name(path.stem + end) if end != ".tra" else path for end, _, _ in files]
     finish(path)
     old = list(owned(path).values())
@@ -63,11 +65,17 @@ def _files(model: Model) -> Iterator[_File]:
         head = [f"{head[0]} {model.observations.names.count}", f"- - {start} - {source[start]}"]
         shown = [pl.Series(source[model.successor])]
         yield _valuations(".obs", model.observations.names, "observation")
-    action = pl.Series([name or None for name in model.actions], dtype=pl.String).gather(
-        model.choice_action[choice]
-    )
-    probability = spelt(model.probability, not model.probability.is_point)
-    yield ".tra", head, joined(*places, probability, *shown, action)
+    actions = pl.Series([name or None for name in model.actions], dtype=pl.String)
+    as_intervals = not model.probability.is_point
+
+    def transitions(span: slice) -> pl.Series:
+        probability = spelt(model.probability.take(span), as_intervals)
+        action = actions.gather(model.choice_action[choice[span]])
+        return joined(
+            *(place[span] for place in places), probability, *(seen[span] for seen in shown), action
+        )
+
+    yield ".tra", head, map(transitions, spans(model.branch_count))
     yield _valuations(".sta", model.states, "state")
     yield _labels(model)
     for number, (name, reward) in enumerate(model.rewards.items(), 1):
@@ -80,11 +88,15 @@ def _files(model: Model) -> Iterator[_File]:
             yield (
                 f"{end}.srew",
                 [*title, *(title and ["# State rewards"]), f"{model.state_count} {len(body)}"],
-                body,
+                [body],
             )
         if by_branch:
             body = _nonzero(name, places, by_branch)
-            yield f"{end}.trew", [*title, *(title and ["# Transition rewards"]), f"{sizes} {len(body)}"], body
+            yield (
+                f"{end}.trew",
+                [*title, *(title and ["# Transition rewards"]), f"{sizes} {len(body)}"],
+                [body],
+            )
 
 
 def _nonzero(name: str, places: list[pl.Series], reward: Intervals) -> pl.Series:
@@ -98,7 +110,7 @@ def _valuations(end: str, table: Valuations, column: str) -> _File:
     columns = table.columns or Valuations.numbered(column, table.count).columns
     values = joined(*map(spelt_values, columns.values()), separator=",")
     body = joined(pl.Series(np.arange(table.count)), ":(", values, ")", separator="")
-    return end, [f"({','.join(map(escaped, columns))})"], body
+    return end, [f"({','.join(map(escaped, columns))})"], [body]
 
 
 def _labels(model: Model) -> _File:
@@ -108,4 +120,4 @@ def _labels(model: Model) -> _File:
     body = joined(pl.Series(np.arange(model.state_count)), ": ", lists, separator="").filter(
         lists.is_not_null()
     )
-    return ".lab", [" ".join(f'{number}="{name}"' for number, name in enumerate(labels))], body
+    return ".lab", [" ".join(f'{number}="{name}"' for number, name in enumerate(labels))], [body]
