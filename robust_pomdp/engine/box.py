@@ -192,6 +192,18 @@ def settle(
 
 
 @kernel
+def rough_visits(flow: Flow, wired: Array, feedback: Array, max_sweeps: int) -> Array:
+    """The expected entries into each vertex of a run that follows the weights. Good for ranking only."""
+    first, last = np.empty(len(flow.kind), np.uint32), np.empty(len(flow.kind), np.uint32)
+    for v in range(len(flow.kind)):
+        first[v], last[v] = flow.start[v], flow.start[v + 1]
+    x, ghosts = np.empty(len(first) + len(feedback)), np.zeros(len(feedback))
+    chain = _Chain(first, last, wired, flow.weight, x, feedback, x, 0.0, True)
+    _solve(chain, ghosts, 1e-3 / (1 + len(feedback)), 1e-5, max_sweeps)
+    return x[: len(first)]
+
+
+@kernel
 def option_losses(flow: Flow, values: Array, visits: Array, allowed: Array, option_start: Array) -> Array:
     """To first order, what nature loses by holding a hole at one option instead of choosing per switch.
 

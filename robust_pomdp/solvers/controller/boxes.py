@@ -38,6 +38,10 @@ class Box:
     always_ends: bool = False  # whatever the switches; true of a box's parts too
     visits: np.ndarray | None = None  # as `settle` counts them
 
+    @classmethod
+    def fresh(cls, arena: Arena, allowed: Mask, flow: Flow) -> "Box":
+        return cls(allowed, flow, np.zeros(len(flow.kind)), arena.gain_range[1])
+
 
 class Relaxation:
     """A box in which nature may set each switch anew at every visit. That bounds all its members."""
@@ -61,14 +65,17 @@ class Relaxation:
         self._excess = math.inf  # about how far `upper` is above the relaxation's gain
         self._lower: float | None = None  # set once the relaxation's gain is known to the precision
         self._live, self._terms = np.ones(len(origin), bool), arena.terms
-        self._is_simple = self._read_graph()
+        self._is_simple, self.is_stiff = self._read_graph(), False
 
     def part(self, allowed: Mask) -> Box:
         flow, values, visits = self._heritage
         return Box(allowed, flow, values, self.upper, self._steps, self._always_ends, visits)
 
-    def tighten(self, enough: float) -> None:
-        """Lower `upper` to `enough`, or far enough to tell that it cannot get there."""
+    def tighten(self, enough: float, *, insist: bool = True) -> None:
+        """Lower `upper` to `enough`, or far enough to tell that it cannot get there.
+
+        Unless told to `insist`, it leaves `upper` as it is where sweeps fail to converge.
+        """
         for _ in range(_ATTEMPTS):
             if self._lower is not None or self.upper <= enough or self._budget.spent:
                 return
@@ -79,11 +86,12 @@ class Relaxation:
             hopeless = enough if len(self.holes) or not self._knows_steps else math.inf
             slack = wanted / self._steps
             bound = self._settle(self.flow, self._terms, self._values, slack, enough, hopeless)
-            self._is_simple = bound < math.inf
+            self._is_simple, self.is_stiff = bound < math.inf, bound == math.inf
             self.upper, self._excess = min(self.upper, bound), slack * self._steps * self._is_cyclic
         else:
             return
-        self._solve_generally()
+        if insist or not self.is_stiff:
+            self._solve_generally()
 
     def lower(self) -> float:
         """For a box without switches, whose members all have one gain."""

@@ -5,8 +5,8 @@ Only the outcome of a whole stage is proved; a member that refutes it joins the 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ from robust_pomdp.engine.flow import DECISION
 from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.policies.controller import Controller
-from robust_pomdp.solvers.budget import Budget, cores
+from robust_pomdp.solvers.budget import Budget, thread_pool
 from robust_pomdp.solvers.controller import edits
 from robust_pomdp.solvers.controller.answer import ControllerResult, result_of
 from robust_pomdp.solvers.controller.arena import Arena
@@ -66,7 +66,7 @@ def simplify_controller(
 ) -> Simplified:
     best, was_cut = original, budget.spent
     if not was_cut:
-        with ThreadPoolExecutor(cores()) as pool:
+        with thread_pool() as pool:
             simplifier = _Simplifier(original, tolerance, precision, budget, pool)
             simplifier.run()
         best, was_cut = simplifier.best, simplifier.was_cut or budget.spent
@@ -91,6 +91,9 @@ class _Simplifier:
         self._known_use: Floats | None = None
         self.was_cut = False
         self.best = replace(original, policy=edits.completed(original.arena.family, original.policy))
+        # An edit that makes sweeps fail has nearly always trapped the run, unless they failed before it.
+        first = self._relaxed(*self._members[0], self.best.policy, budget, insist=False)
+        self._insists = first is None or first.is_stiff
 
     def run(self) -> None:
         """Cheap pruning first, as it speeds up all the rest; then nodes, which matter most to a reader."""
@@ -119,7 +122,7 @@ class _Simplifier:
 
     def _use(self) -> Floats:
         if self._known_use is None:
-            self._known_use = rule_use(self.best, self._budget.part(self._budget.remaining / 10))
+            self._known_use = rule_use(self.best)
         return self._known_use
 
     def _stage(self, wanted: list[Any], ways: Sequence[Apply]) -> None:
@@ -163,22 +166,25 @@ class _Simplifier:
     def _score(self, controller: Controller, budget: Budget) -> float:
         """An estimate of the promise, from the watched members; one that refutes it moves to the front."""
         score = -math.inf
-        for place, value in enumerate(self._values(controller, budget)):
+        for place, (member, arena) in enumerate(self._members):
+            solved = self._relaxed(member, arena, controller, budget, insist=self._insists)
+            value = math.inf if solved is None else self._sign * arena.value(solved.upper)
             if (score := max(score, value)) > self._screen_limit:
                 self._members.insert(0, self._members.pop(place))
                 break
         return score
 
-    def _values(self, controller: Controller, budget: Budget) -> Iterator[float]:
-        for member, arena in self._members:
-            flow = ClosedLoop.of(arena, controller).flow
-            if budget.spent or (flow.kind == DECISION).any():
-                yield math.inf
-            else:
-                box = Box(arena.box_of(member), flow, np.zeros(len(flow.kind)), arena.gain_range[1])
-                relaxation = Relaxation(arena, box, self._screen_precision, budget)
-                relaxation.tighten(-math.inf)
-                yield self._sign * arena.value(relaxation.upper)
+    def _relaxed(
+        self, member: Ints, arena: Arena, controller: Controller, budget: Budget, *, insist: bool
+    ) -> Relaxation | None:
+        flow = ClosedLoop.of(arena, controller).flow
+        if budget.spent or (flow.kind == DECISION).any():
+            return None
+        relaxation = Relaxation(
+            arena, Box.fresh(arena, arena.box_of(member), flow), self._screen_precision, budget
+        )
+        relaxation.tighten(-math.inf, insist=insist)
+        return relaxation
 
     def _watch(self, member: Ints) -> bool:
         """Whether the member is new. A helpful nature needs only its best."""

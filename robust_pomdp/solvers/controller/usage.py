@@ -5,7 +5,8 @@ import math
 import numpy as np
 from scipy import sparse
 
-from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow
+from robust_pomdp.engine.box import rough_visits
+from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow, cut_cycles
 from robust_pomdp.model.arrays import Floats, owners
 from robust_pomdp.model.model import ConvexSets, Model, Sensor
 from robust_pomdp.solvers.budget import Budget
@@ -14,18 +15,20 @@ from robust_pomdp.solvers.controller.closed_loop import ClosedLoop, observation_
 from robust_pomdp.solvers.controller.flow_model import solve_flow
 from robust_pomdp.solvers.interval.costs import Row, RowCosts, costliest, is_settled, likeliest, outcomes
 from robust_pomdp.solvers.result import within
-from robust_pomdp.solvers.visits import Visits, corrections, visits
+from robust_pomdp.solvers.visits import corrections, visits
 
 _GOING_ON = 0.998  # keeps the weight of an endless run finite
+_SWEEPS = 150
 
 
-def rule_use(result: ControllerResult, budget: Budget) -> Floats:
+def rule_use(result: ControllerResult) -> Floats:
     """A weight for each of the controller's entries, to rank them by. It is 0 only where no member gets."""
     arena, controller = result.arena, result.policy
     flow, origin = product(arena, controller)
     vertex = owners(flow.start)
     weight = np.where(flow.kind[vertex] == SWITCH, 1 / np.diff(flow.start)[vertex], flow.weight)
-    seen = _visits(_moves(flow, _GOING_ON * weight), budget).expected + 1e-30
+    seen = rough_visits(flow._replace(weight=_GOING_ON * weight), *cut_cycles(flow), _SWEEPS)
+    seen = np.abs(np.nan_to_num(seen, posinf=1.0, neginf=1.0)) + 1e-30
     decides = arena.flow.kind[origin // controller.nodes] == DECISION
     rule = flow.tag[decides].astype(np.int64) * controller.nodes + origin[decides] % controller.nodes
     use = np.bincount(rule, seen[decides], (arena.family.observation_names.count + 1) * controller.nodes)
@@ -40,12 +43,13 @@ def row_costs(result: ControllerResult, budget: Budget) -> RowCosts | None:
         return None
     flow = arena.restrict(ClosedLoop.of(arena, result.policy).flow, arena.box_of(result.member))[0]
     lower, upper, gains = solve_flow(arena, flow, 1e-5, budget)
-    moves, size = _moves(flow, flow.weight), len(flow.kind)
+    size = len(flow.kind)
+    moves = sparse.csr_array((flow.weight, flow.target, flow.start), (size, size))
     earned = np.bincount(owners(flow.start), flow.weight * flow.reward * (not arena.prize), size).astype(
         float
     )
     earned[END] = gains[END]
-    seen = _visits(moves, budget)
+    seen = visits(moves, 1.0 * (np.arange(size) == size - 1), budget)
     endless = arena.sign * math.inf if arena.objective.kind == "reward" else 0.0
     shift = corrections(moves, earned, gains, seen, endless)
     if not (seen.finished and np.isfinite(shift).all() and (within(lower, upper, 1e-3) or not budget.spent)):
@@ -55,16 +59,6 @@ def row_costs(result: ControllerResult, budget: Budget) -> RowCosts | None:
     cost, count = (np.bincount(row, part[uncertain]).astype(float) for part in (-shift, seen.expected))
     rows = [_described(model, first[i], count[i], cost[i]) for i in costliest(cost, arena.value(upper))]
     return RowCosts(arena.value(float(gains[-1] + shift.sum())), -float(shift.sum()), rows)
-
-
-def _moves(flow: Flow, weight: Floats) -> sparse.csr_array:
-    return sparse.csr_array((weight, flow.target, flow.start), (len(flow.kind),) * 2)
-
-
-def _visits(moves: sparse.csr_array, budget: Budget) -> Visits:
-    root = np.zeros(moves.shape[0])
-    root[-1] = 1.0
-    return visits(moves, root, budget)
 
 
 def _sensor(model: Model) -> Sensor | None:

@@ -80,7 +80,7 @@ def whole_box(loop: ClosedLoop) -> Box:
     flow = loop.flow
     if (lacking := flow.kind == DECISION).any():
         flow = flow._replace(target=np.where(lacking[flow.target], END, flow.target).astype(np.int32))
-    return Box(loop.arena.everything, flow, np.zeros(len(flow.kind)), loop.arena.gain_range[1])
+    return Box.fresh(loop.arena, loop.arena.everything, flow)
 
 
 def explore(
