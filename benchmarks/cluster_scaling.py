@@ -1,11 +1,5 @@
-"""One proof of a minute or more, on one worker and on two. It needs two idle cores.
+"""A step of cluster.toml, which times one proof: `cluster_scaling.py HOLES WORKERS`."""
 
-    python benchmarks/cluster_scaling.py [--holes N]
-
-Each further hole about doubles the work. Starting the workers and loading are not timed.
-"""
-
-import argparse
 import json
 import sys
 import tempfile
@@ -19,7 +13,6 @@ from robust_pomdp.model.family import Family
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.cluster.connection import local_client
 
-TARGET = 1.6
 SKETCH = """pomdp
 {holes}
 observable "done" = x={count};
@@ -50,24 +43,14 @@ def cuts(folder: Path, count: int) -> tuple[Family, Controller, int]:
     return family, rp.tabulate(family, lambda _: "step"), 2 * int(paid.max())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--holes", type=int, default=18)
+def main(holes: int, workers: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        family, controller, worst = cuts(Path(folder), parser.parse_args().holes)
-    seconds, all_right = [], True
-    for workers in (1, 2):
-        with local_client(workers) as client:
-            result = rp.evaluate(family, controller, cluster=client)
-        right = result.status == "converged" and result.lower <= worst <= result.upper
-        seconds.append(result.seconds)
-        all_right &= right
-        facts = {"workers": workers, "seconds": result.seconds, "boxes": result.iterations, "right": right}
-        print(json.dumps(facts), flush=True)
-    one, two = seconds
-    print(json.dumps({"one": one, "two": two, "speed_up": one / two, "target": TARGET, "right": all_right}))
-    sys.exit(not all_right)
+        family, controller, worst = cuts(Path(folder), holes)
+    with local_client(workers) as client:
+        result = rp.evaluate(family, controller, cluster=client)
+    right = result.status == "converged" and result.lower <= worst <= result.upper
+    print(json.dumps({"seconds": result.seconds, "boxes": result.iterations, "right": bool(right)}))
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -10,6 +10,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+
+import robust_pomdp as rp
 
 # Stock falls by chance, and an order refills it. The shop has an unknown demand for each season.
 WAREHOUSE = """mdp
@@ -47,15 +50,53 @@ endrewards
 def warehouse(states: int, folder: Path, files: list[str]) -> None:
     (folder / "model.prism").write_text(WAREHOUSE.format(last=math.isqrt(states) - 1))
     (folder / "model.props").write_text('Rmin=? [ F "closed" ]')
-    if files:
-        import robust_pomdp as rp
+    (folder / "bounded.props").write_text('Pmax=? [ F<=500 "closed" ]')
+    model = rp.load(folder / "model.prism") if files else None
+    for path in (folder / name for name in files):
+        match path.name:
+            case "policy.json":
+                rp.save_policy(rp.solve(model, folder / "model.props").policy, path)
+            case "l1.umb" | "kl.umb":
+                rp.save(rp.with_balls(rp.centre(model), path.stem, 0.05), path)
+            case "model.bmdp":
+                bmdp(model, path)
+            case "model.jani":
+                jani(states, path)
+            case _:
+                rp.save(model, path)
 
-        model = rp.load(folder / "model.prism")
-        for name in files:
-            if name == "policy.json":
-                rp.save_policy(rp.solve(model, folder / "model.props").policy, folder / name)
-            else:
-                rp.save(model, folder / name)
+
+def bmdp(model: "rp.Model", path: Path) -> None:
+    choice = np.repeat(np.arange(model.choice_count), np.diff(model.branch_start))
+    state = np.repeat(np.arange(model.state_count), np.diff(model.choice_start))[choice]
+    ends, chance = np.flatnonzero(model.labels["closed"]), model.probability
+    rows = pl.DataFrame([state, model.choice_action[choice], model.successor, chance.lower, chance.upper])
+    head = "\n".join(map(str, [model.state_count, len(model.actions), len(ends), *ends]))
+    path.write_text(f"{head}\n{rows.write_csv(include_header=False, separator=' ')}")
+
+
+def jani(states: int, path: Path) -> None:
+    """A walk round a ring, in short or long strides. JANI has no intervals."""
+
+    def move(stride: int, chance: float) -> dict[str, object]:
+        place = {"op": "%", "left": {"op": "+", "left": "x", "right": stride}, "right": states}
+        return {
+            "location": "on",
+            "probability": {"exp": chance},
+            "assignments": [{"ref": "x", "value": place}],
+        }
+
+    kind = {"kind": "bounded", "base": "int", "lower-bound": 0, "upper-bound": states - 1}
+    edges = [{"location": "on", "destinations": [move(stride, 0.75), move(0, 0.25)]} for stride in (1, 7)]
+    walker = {"name": "walker", "locations": [{"name": "on"}], "initial-locations": ["on"], "edges": edges}
+    head = {
+        "jani-version": 1,
+        "name": "ring",
+        "type": "mdp",
+        "system": {"elements": [{"automaton": "walker"}]},
+    }
+    variables = [{"name": "x", "type": kind, "initial-value": 0}]
+    path.write_text(json.dumps(head | {"variables": variables, "automata": [walker]}))
 
 
 def shop(folder: Path, members: int = 1000, nodes: int = 3, levels: int = 40) -> None:
@@ -91,14 +132,13 @@ def ring(states: int, folder: Path) -> None:
     (folder / "ring.pomdp").write_text("\n".join(lines) + "\n")
 
 
-def log(rows: int, folder: Path) -> None:
-    import polars as pl
-
+def log(rows: int, spread: int) -> pl.DataFrame:
+    """An action can lead to `spread` of the states."""
     generator, states = np.random.default_rng(0), min(rows // 50, 2000)
     state, action = generator.integers(states, size=rows), generator.integers(3, size=rows)
-    following = (state + 5 * action + generator.integers(6, size=rows)) % states
+    following = (state + 5 * action + generator.integers(spread, size=rows)) % states
     columns = {"state": state, "action": action, "reward": generator.random(rows).round(2)}
-    pl.DataFrame(columns | {"next_state": following}).write_csv(folder / "log.csv")
+    return pl.DataFrame(columns | {"next_state": following})
 
 
 def main(dimension: str, small: str, large: str, *files: str) -> None:
@@ -114,7 +154,11 @@ def main(dimension: str, small: str, large: str, *files: str) -> None:
             case "members" | "nodes":
                 shop(folder, **{dimension: size})
             case "rows":
-                log(size, folder)
+                log(size, 6).write_csv(folder / "log.csv")
+            case "transitions":  # nearly every row is another one
+                log(size, 2000).write_parquet(folder / "log.parquet")
+            case "states explored" | "matrix rows" | "steps" | "episodes" | "nothing":
+                pass  # these cases read no file
             case _:
                 sys.exit(f"unknown dimension {dimension}")
 

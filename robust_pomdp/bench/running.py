@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +64,11 @@ def _step(run: Run, step: Step, values: dict[str, Any], work: Path) -> dict[str,
         return {"outcome": "skipped", "reason": portable(str(error))}
     ours = {"robust-pomdp": [sys.executable, "-m", "robust_pomdp"], "python": [sys.executable]}
     command = [*ours.get(program, [program]), *arguments]
-    facts, output, errors = _measure(command, work / step.folder, step.timeout)
-    if "Compiling kernels" in errors:  # that happens once, and is not what is being measured
-        facts, output, errors = _measure(command, work / step.folder, step.timeout)
+    cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=work)} if step.cold else {}
+    measure = partial(_measure, command, work / step.folder, step.timeout, os.environ | cache)
+    facts, output, errors = measure()
+    if "Compiling kernels" in errors and not step.cold:  # that happens once, and is not what is measured
+        facts, output, errors = measure()
     status = facts.pop("exit")
     if status == 0:
         facts["outcome"] = "ok"
@@ -77,7 +80,9 @@ def _step(run: Run, step: Step, values: dict[str, Any], work: Path) -> dict[str,
     return _last_object(portable(output)) | facts | ({"text": portable(output)} if step.keep_text else {})
 
 
-def _measure(command: list[str], folder: Path, timeout: float) -> tuple[dict[str, Any], str, str]:
+def _measure(
+    command: list[str], folder: Path, timeout: float, environment: dict[str, str]
+) -> tuple[dict[str, Any], str, str]:
     folder.mkdir(parents=True, exist_ok=True)
     lifeline, held = os.pipe()  # closes if this process dies, which ends the command
     with tempfile.NamedTemporaryFile() as report, os.fdopen(lifeline), os.fdopen(held, "w"):
@@ -85,6 +90,7 @@ def _measure(command: list[str], folder: Path, timeout: float) -> tuple[dict[str
         ended = subprocess.Popen(
             [*meter, *command],
             cwd=folder,
+            env=environment,
             stdin=lifeline,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -23,6 +23,7 @@ class Step:
     timeout: float = 900.0
     folder: str = "."
     keep_text: bool = False
+    cold: bool = False  # starts with an empty kernel cache
 
     def expressions(self) -> list[str]:
         return [self.when, *(found for word in words_of(self.run) for found in PLACEHOLDER.findall(word))]

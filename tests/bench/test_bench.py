@@ -195,6 +195,15 @@ def test_other_files_are_not_replaced(suite, name):
         ran(suite)
 
 
+def test_a_cold_step_has_an_empty_cache_and_is_not_repeated(suite):
+    program = "import os, sys; print('Compiling kernels', file=sys.stderr)"
+    program += "; assert not os.listdir(os.environ['NUMBA_CACHE_DIR'])"
+    suite.with_name("square.py").write_text(program + SQUARE)
+    suite.write_text(SQUARES + "cold = true\n")
+    assert ran(suite, ["two"]).is_sound()
+    assert suite.with_name("square.py.calls").read_text() == "x"
+
+
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parents[2].glob("benchmarks/*.toml")), ids=lambda p: p.stem
 )
