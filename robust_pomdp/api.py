@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from robust_pomdp.formats.load import FileName
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
+from robust_pomdp.model.memory import require_room_to_solve
 from robust_pomdp.model.model import Model
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
@@ -61,6 +62,7 @@ def solve(
     given = {"nodes": nodes, "seed": seed, "iterations": iterations}
     settings = replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
     check_effort(time_limit, precision)
+    require_room_to_solve(model, objective)
     if isinstance(model, Model) and model.observations is None:
         from robust_pomdp.solvers.interval.solve import solve_visible
 
@@ -113,6 +115,7 @@ def evaluate(
     """
     objective, policy = objective_for(model, property), policy_for(model, policy)
     check_effort(time_limit, precision)
+    require_room_to_solve(model, objective, policy.nodes if isinstance(policy, Controller) else 1)
     if isinstance(model, Model) and model.observations is None and isinstance(policy, StatePolicy):
         from robust_pomdp.solvers.interval.solve import evaluate_visible
 

@@ -12,8 +12,10 @@ from robust_pomdp.formats.policies import Policy
 from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
+from robust_pomdp.model.memory import require_room_to_solve
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
+from robust_pomdp.model.uncertainty import has_uncertain_rows
 from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.request import (
     SEARCH_SECONDS,
@@ -30,7 +32,7 @@ from robust_pomdp.solvers.controller.answer import ControllerResult, evaluate_co
 from robust_pomdp.solvers.controller.chain import closed_chain
 from robust_pomdp.solvers.controller.closed_loop import fault
 from robust_pomdp.solvers.result import Result
-from robust_pomdp.solvers.simulation.setting import On, has_uncertain_rows, setting_of, with_worst_rows
+from robust_pomdp.solvers.simulation.setting import On, setting_of, with_worst_rows
 from robust_pomdp.solvers.state_chain import state_chain
 from robust_pomdp.solvers.warm_up import parts_for, warm_up
 
@@ -107,6 +109,7 @@ def simplify(
         raise InputError(f"{objective.text}: simplifying needs a value to keep; ask for min=? or max=?")
     if isinstance(policy, StatePolicy):
         raise InputError("a state policy is deterministic and has no nodes, so there is nothing to simplify")
+    require_room_to_solve(model, objective, policy.nodes)
     family = as_members(model)
     warm_up(parts_for(model, objective, "certify"))
     with (budget := Budget(time_limit or SEARCH_SECONDS)).catching_interrupts():

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import time
 
@@ -15,6 +16,7 @@ def main() -> None:
     # Importing numba makes many objects that live for ever, and collections would keep scanning them.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # else its idle threads spin for 0.1 s each
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may lie outside the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

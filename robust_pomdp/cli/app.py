@@ -1,13 +1,19 @@
 """The list of commands."""
 
-import sys
 from typing import Annotated
 
 from typer import Context, Exit, Option, Typer
 
 from robust_pomdp.cli import bench, credit_study, deploy, learn, models, solve, train
+from robust_pomdp.cli.compiling import attending_compilation
 
-app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (
     solve.solve,
     solve.evaluate,
@@ -41,7 +47,4 @@ def _start(
     ] = False,
 ) -> None:
     """Small policies with proved worst-case values under model uncertainty."""
-    if "--help" not in sys.argv:
-        from robust_pomdp.cli.compiling import attending_compilation
-
-        context.with_resource(attending_compilation(context.invoked_subcommand))
+    context.with_resource(attending_compilation(context.invoked_subcommand))

@@ -11,7 +11,8 @@ def credit_study(
         Path | None, Option(help="The public repayment data; by default, simulated customers.")
     ] = None,
     solver: Annotated[
-        list[Path] | None, Option(help="An agent's TOML file; repeat it. By default all five.")
+        list[Path] | None,
+        Option(help="An agent's TOML file or bundled name; repeat it. By default all five."),
     ] = None,
     seeds: Annotated[int, Option(help="Runs per agent.")] = 20,
     episodes: Annotated[int, Option(help="Customers per run.")] = 1000,

@@ -165,7 +165,7 @@ def _only(objectives: "list[Objective]") -> "Objective":
 
 
 def _sizes(sizes: dict[str, int]) -> str:
-    nodes, rules = (
-        f"{sizes[f'{noun}s']:,} {noun}{'s' * (sizes[f'{noun}s'] != 1)}" for noun in ("node", "rule")
-    )
+    from robust_pomdp.report.summary import counted
+
+    nodes, rules = counted(sizes["nodes"], "node"), counted(sizes["rules"], "rule")
     return f"{nodes}, {rules}, {sizes['random_rules'] or 'none'} random"

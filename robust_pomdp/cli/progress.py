@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from robust_pomdp.report.summary import rounded
+from robust_pomdp.report.summary import counted, rounded
 from robust_pomdp.solvers.result import Progress
 
 
@@ -22,7 +22,7 @@ def live_progress() -> Iterator[Callable[[Progress], None] | None]:
             lower, upper = rounded(now.lower, up=False), rounded(now.upper, up=True)
             line = f"{now.seconds:5.1f} s  proved [{lower}, {upper}]"
             if now.nodes is not None:
-                line += f" with {now.nodes} node{'s' * (now.nodes != 1)}"
+                line += f" with {counted(now.nodes, 'node')}"
             if now.estimate is not None:
                 line += f", training at {now.estimate:.5g}"
             status.update(Text(line))

@@ -45,6 +45,10 @@ def solve(
     from robust_pomdp import api
     from robust_pomdp.formats.policies import save_policy
 
+    if len(paths) == 2 and paths[1].suffix.lower() == ".json" != paths[0].suffix.lower():
+        raise InputError(
+            f"{paths[1]}: put -o before it to save the policy there, or use `evaluate` to check it"
+        )
     inputs = *paths, solver, options.property_file(property)
     options.check_output(output, (), *inputs)
     reports.check(report, drawing, output, *inputs, start_from)

@@ -1,7 +1,6 @@
 """The `train` command."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -48,7 +47,7 @@ def train(
         Path | None, Option(help="What monte-carlo and td0 evaluate; by default a random one.")
     ] = None,
     solver: Annotated[
-        Path | None, Option(metavar="FILE.toml", help="The agent's settings; options win.")
+        Path | None, Option(metavar="FILE.toml", help="The agent's settings, or a bundled name; options win.")
     ] = None,
     discount: Annotated[float | None, Option(help="By default the property's, or 0.99.")] = None,
     rate: Annotated[float | None, Option(help="A constant learning rate; by default it falls.")] = None,
@@ -64,7 +63,7 @@ def train(
     """Learn a policy by acting in a model or a Gymnasium environment."""
     from robust_pomdp.formats.files import json_text
     from robust_pomdp.formats.load import load, save
-    from robust_pomdp.formats.policies import load_policy, save_policy
+    from robust_pomdp.formats.policies import save_policy
     from robust_pomdp.learning import train as training
     from robust_pomdp.learning.settings import AgentSettings
     from robust_pomdp.learning.task import single_problem
@@ -106,12 +105,12 @@ def train(
             objective=objective,
             episodes=episodes,
             steps=steps,
-            time_limit=math.inf if time_limit is None else time_limit,
+            time_limit=time_limit,
             seed=seed,
             horizon=horizon,
             member=member,
             point=point,
-            policy=load_policy(policy) if policy else None,
+            policy=policy,
             on_progress=show,
         )
     if output:
@@ -142,7 +141,7 @@ def _environment(name: str, constants: str) -> Any:
 
     from robust_pomdp.formats.load import read_constants
 
-    if "." in name and ":" not in name:
+    if ("." in name and ":" not in name) or ("/" in name and Path(name).parent.is_dir()):
         raise InputError(f"{name}: No such file or directory")
     arguments: dict[str, Any] = read_constants(constants)
     for key, text in arguments.items():

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
 
+from robust_pomdp.formats.bundled import bundled
 from robust_pomdp.formats.files import blaming, read_toml, require_version
 from robust_pomdp.learning.criteria import Criterion
 from robust_pomdp.learning.names import AgentName, Attitude
@@ -79,8 +80,9 @@ class AgentSettings:
 
     @classmethod
     def read(cls, path: str | Path) -> "AgentSettings":
-        """A TOML file whose keys are these fields, and `version`."""
-        path = Path(path)
+        """A TOML file whose keys are these fields, and `version`; or else the bundled one of that name."""
+        if not (path := Path(path)).exists() and (named := bundled("solvers") / f"{path}.toml").is_file():
+            path = named
         with blaming(path):
             values = {key.lower().replace("-", "_"): value for key, value in read_toml(path).items()}
             check_count(version := values.pop("version", VERSION), "the version")

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from robust_pomdp.formats.load import FileName
+from robust_pomdp.formats.policies import Policy, load_policy
 from robust_pomdp.learning.agent import Agent, IntervalQLearning, OptimisticQLearning, QLearning, Sarsa
 from robust_pomdp.learning.planners import EpsilonGreedy, LearnThenSolve, OptimisticIntervals, Planner, RMax
 from robust_pomdp.learning.rollouts import Follower, MonteCarlo, Reinforce, TemporalDifference
@@ -20,8 +22,8 @@ from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.policies.controller import Controller
-from robust_pomdp.policies.state_policy import StatePolicy
 from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.warm_up import warm_up
 
 DISCOUNT = 0.99  # for learning, where neither the settings nor the property give one
 EPISODES = 10_000  # where no count or time is given
@@ -50,7 +52,7 @@ class Training:
     steps: int
     seconds: float
     estimate: tuple[float, float] | None  # the ends of `values` where episodes start
-    policy: StatePolicy | Controller = field(repr=False)
+    policy: Policy = field(repr=False)
     returns: Floats = field(repr=False)  # of each finished episode, exploration included
     q: Intervals | None = field(repr=False)  # per action of each observation
     values: Intervals | None = field(repr=False)  # per observation
@@ -64,12 +66,12 @@ def train(
     objective: str | Objective | None = None,
     episodes: int | None = None,
     steps: int | None = None,
-    time_limit: float = math.inf,
+    time_limit: float | None = None,
     seed: int = 0,
     horizon: int | None = None,
     member: Member | None = None,
     point: Point = "centre",
-    policy: StatePolicy | Controller | None = None,
+    policy: Policy | FileName | None = None,
     on_progress: Callable[[int, int, Floats], None] | None = None,
     **settings: Any,
 ) -> Training:
@@ -87,14 +89,19 @@ def train(
         if count is not None:
             check_count(count, what)
     check_count(seed, "the seed", 0)
+    time_limit = math.inf if time_limit is None else time_limit
     if not time_limit > 0:
         raise InputError(f"the time limit must be above 0, not {time_limit}")
     if episodes is None:
         episodes = EPISODES if steps is None and math.isinf(time_limit) else limits.EPISODES
     limits.require(episodes, limits.EPISODES, "episodes")
     stage = _stage(world, objective, member, point, horizon, seed)
-    learner = _agent(stage, chosen, policy, seed)
+    followed = policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
+    learner = _agent(stage, chosen, followed, seed)
 
+    stage.play(learner, 0, 1)  # loads the kernels before the clock starts
+    if isinstance(learner, Planner):
+        warm_up(["unbounded"])
     budget, returns, finished = Budget(time_limit), [np.zeros(0)], 0
     with budget.catching_interrupts():
         while (left := (steps or math.inf) - learner.steps) and finished < episodes and not budget.spent:
@@ -155,9 +162,7 @@ def _stage(
     return ModelWorld(replace(world, horizon=horizon or world.horizon), seed)
 
 
-def _agent(
-    stage: ModelWorld | GymWorld, settings: AgentSettings, policy: StatePolicy | Controller | None, seed: int
-) -> Agent:
+def _agent(stage: ModelWorld | GymWorld, settings: AgentSettings, policy: Policy | None, seed: int) -> Agent:
     kind = _AGENTS[settings.agent]
     if policy is not None and kind not in (MonteCarlo, TemporalDifference):
         raise InputError(f'only "monte-carlo" and "td0" evaluate a given policy, not "{settings.agent}"')

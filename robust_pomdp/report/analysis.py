@@ -11,7 +11,8 @@ from scipy.sparse import csgraph
 from robust_pomdp.model.arrays import Floats, Ints, gather
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
-from robust_pomdp.model.model import Model, Sensor
+from robust_pomdp.model.model import Model
+from robust_pomdp.model.uncertainty import is_uncertain
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller import usage
 from robust_pomdp.solvers.controller.answer import ControllerResult
@@ -38,6 +39,12 @@ class Analysis:
     def of(cls, subject: "Answer | Analysis") -> "Analysis":
         return subject if isinstance(subject, Analysis) else cls(subject)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.result, ControllerResult | VisibleResult):
+            raise InputError(
+                f"expected a result of `solve` or `evaluate`, not a {type(self.result).__name__}"
+            )
+
     @property
     def family(self) -> Family | None:
         """If there is more than one member."""
@@ -58,9 +65,7 @@ class Analysis:
     @cached_property
     def is_uncertain(self) -> bool:
         """Whether nature has intervals or sets to pick from."""
-        sensor = self.model.observations and self.model.observations.source
-        is_blurred = isinstance(sensor, Sensor) and not sensor.probability.is_point
-        return is_blurred or not self.model.is_point or self.model.row_sets is not None
+        return is_uncertain(self.model)
 
     @property
     def is_hopeful(self) -> bool:
@@ -79,7 +84,7 @@ class Analysis:
     @cached_property
     def rule_use(self) -> Floats:
         assert isinstance(self.result, ControllerResult)
-        return usage.rule_use(self.result, self._budget())
+        return usage.rule_use(self.result)
 
     @cached_property
     def row_costs(self) -> costs.RowCosts | None:

@@ -7,6 +7,7 @@ import numpy as np
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Balls, Model, Rewards, Sensor
 from robust_pomdp.model.sensor_rewards import SPANS
+from robust_pomdp.model.uncertainty import is_uncertain
 from robust_pomdp.model.valuations import Valuations
 
 _LISTED = 20  # names and values beyond this many are only counted
@@ -54,11 +55,9 @@ def describe(model: Model | Family) -> dict[str, Any]:
 
 def _kind(model: Model) -> str:
     name = "POMDP" if model.observations else "Markov chain" if model.is_chain else "MDP"
-    sensor = model.observations and model.observations.source
     if model.row_sets:
         return f"robust {name}"
-    is_point = model.is_point and (not isinstance(sensor, Sensor) or sensor.probability.is_point)
-    return name if is_point else f"interval {name}"
+    return f"interval {name}" if is_uncertain(model) else name
 
 
 def _uncertainty(model: Model) -> dict[str, Any]:

@@ -18,7 +18,6 @@ class Box(NamedTuple):
     subtitle: str
     colour: str
     is_start: bool = False
-    hint: str = ""
 
 
 def draw_network(
@@ -50,7 +49,7 @@ def draw_network(
     for box, (title, subtitle), (x, y) in zip(boxes, texts, place.tolist(), strict=True):
         fill, ink = (box.colour, "white") if box.is_start else ("white", box.colour)
         shape = {"x": x - width / 2, "y": y - _HEIGHT / 2, "width": width, "height": _HEIGHT, "rx": 8}
-        hint = box.hint or f"{box.title}\n{box.subtitle}"
+        hint = f"{box.title}\n{box.subtitle}"
         canvas.add("rect", hint, fill=fill, stroke=box.colour, stroke_width=1.5, **shape)
         centred = {"text_anchor": "middle", "pointer_events": "none"}
         canvas.text(x, y - 8.5, title, ink, font_weight="bold", **centred)

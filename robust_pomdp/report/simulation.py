@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from robust_pomdp.model.valuations import describe
-from robust_pomdp.report.summary import rounded
+from robust_pomdp.report.summary import counted, rounded
 
 if TYPE_CHECKING:
     from robust_pomdp.solvers.simulation.runs import Simulation
@@ -51,7 +51,7 @@ def trace_text(trace: "Trace", number: int) -> str:
         lines.append(f"  and {trace.length - len(rows):,} more steps")
     else:
         lines.append(f"  ends in {describe(trace.last_state)}")
-    steps = f"{trace.length:,} step{'s' * (trace.length != 1)}"
+    steps = counted(trace.length, "step")
     return "\n".join([f"run {number}: {trace.ending} after {steps}, worth {trace.outcome:.6g}", *lines])
 
 

@@ -8,8 +8,9 @@ from functools import cache
 from typing import Literal, TypeAlias
 
 from robust_pomdp.model.family import Family
-from robust_pomdp.model.model import Model, Sensor
+from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
+from robust_pomdp.model.uncertainty import is_uncertain
 
 Job: TypeAlias = Literal["visible", "certify", "search"]
 Part: TypeAlias = Literal["unbounded", "bounded", "beliefs", "proofs", "gradients", "steering"]
@@ -21,9 +22,7 @@ def parts_for(model: Model | Family, objective: Objective, job: Job) -> list[Par
     if job == "certify":
         return ["proofs", "unbounded"]
     single = model.quotient if isinstance(model, Family) else model
-    sensor = single.observations and single.observations.source
-    is_point = single.is_point and (not isinstance(sensor, Sensor) or sensor.probability.is_point)
-    return ["proofs", "gradients" if is_point and not single.row_sets else "steering", "unbounded", "beliefs"]
+    return ["proofs", "steering" if is_uncertain(single) else "gradients", "unbounded", "beliefs"]
 
 
 def warm_up(parts: Iterable[Part]) -> None:

@@ -189,3 +189,45 @@ def test_kernels_run_where_no_cache_can_be_kept():
     names = {}
     exec("def twice(x): return 2 * x", names)  # numba finds no cache folder for code without a file
     assert kernel(names["twice"])(2) == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "unused"),
+    [
+        ("export robot.json -o robot.c", ["numba", "scipy", "lark"]),
+        ("info toss.csv", ["numba", "scipy", "lark"]),
+        ("evaluate rock-grid robot.json", ["scipy.sparse", "scipy.linalg", "polars", "matplotlib"]),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(line, unused):
+    run("solve rock-grid --nodes 1 --iterations 5 -o robot.json")  # and the kernels are compiled
+    Path("toss.csv").write_text("state,action,next_state,probability\na,go,a,1\n")
+    done = in_a_process(*line.split(), before=f"sys.modules.update(dict.fromkeys({unused}))")
+    assert done.returncode == 0, done.stderr
+
+
+def test_slips_of_a_new_user_are_named():
+    assert "--time-limit" in run("solve -h")
+    assert "put -o before it" in attempt("solve rock-grid robot.json").err
+    assert "rock-grid/lost: No such file" in attempt("train rock-grid/lost").err
+    assert "r-max: 3 episodes" in run(f"train toss.prism {WIN} --episodes 3 --solver credit-r-max")
+
+
+def test_the_wrong_kind_of_argument_is_named():
+    model = rp.load("toss.prism")
+    result = rp.solve(model, won := 'Pmax=? [ F "won" ]')
+    for call, message in [
+        (lambda: rp.solve("toss.prism", won), "expected a model"),
+        (lambda: rp.evaluate(model, result, won), "result.policy"),
+        (lambda: rp.plot_values(model), "expected a result"),
+    ]:
+        with pytest.raises(rp.InputError, match=message):
+            call()
+
+
+def test_training_takes_a_policy_file_and_no_time_limit_as_solving_does():
+    run(f"solve toss.prism {WIN} -o policy.json")
+    options = {"objective": 'Pmax=? [ F "won" ]', "policy": "policy.json", "time_limit": None}
+    assert rp.train(rp.load("toss.prism"), "monte-carlo", **options).estimate[0] == pytest.approx(
+        0.7, abs=0.02
+    )

@@ -153,3 +153,12 @@ def test_a_state_called_ended_is_not_every_ending():
     assert [
         rp.solve(model(name), 'Pmax=? [ F "ended" ]').value for name in ("ended", "won")
     ] == pytest.approx([0.25, 1])
+
+
+@pytest.mark.parametrize("stays", [0, 1, 20])
+def test_the_face_value_is_the_optimum_of_the_frequencies(stays):
+    """Whether the visits settle at once, slowly, or (in a cycle) never."""
+    moves = [(30, "a", "go", 1, "b"), (30, "b", "go", 0, "a"), (30 * stays, "b", "go", 0, "b")]
+    leaves = 1 / (1 + stays)
+    back = 0.95 * leaves / (1 - 0.95 * (1 - leaves))
+    assert rp.learn(log_of(*moves)).advice().estimate == pytest.approx(1 / (1 - 0.95 * back), rel=2e-4)

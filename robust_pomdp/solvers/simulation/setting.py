@@ -11,9 +11,10 @@ from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.errors import InputError, unknown
 from robust_pomdp.model.family import Family, Hole
-from robust_pomdp.model.model import Model, Sensor
+from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.points import point_model
+from robust_pomdp.model.uncertainty import has_uncertain_rows, is_uncertain
 from robust_pomdp.model.valuations import Value
 from robust_pomdp.solvers.interval.solve import solve_visible
 
@@ -30,7 +31,7 @@ class Setting:
 
 def setting_of(model: Model | Family, on: On, seed: int) -> Setting:
     holes, single = (model.holes, model.quotient) if isinstance(model, Family) else ((), model)
-    rows: Rows | None = "worst" if has_uncertain_rows(single) or not single.is_point else None
+    rows: Rows | None = "worst" if is_uncertain(single) else None
     word = on.strip().lower().replace("center", "centre") if isinstance(on, str) else None
     if word == "worst":
         return Setting(model, None, rows)
@@ -45,12 +46,6 @@ def setting_of(model: Model | Family, on: On, seed: int) -> Setting:
     single = point_model(single, generator)
     model = replace(model, quotient=single) if isinstance(model, Family) else single
     return Setting(model, member, rows and ("random" if generator else "centre"))
-
-
-def has_uncertain_rows(model: Model) -> bool:
-    sensor = model.observations and model.observations.source
-    is_noisy = isinstance(sensor, Sensor) and not sensor.probability.is_point
-    return is_noisy or model.row_sets is not None or not model.probability.is_point
 
 
 def with_worst_rows(chain: Model, objective: Objective | None = None) -> Model:

@@ -1,0 +1,15 @@
+"""What nature may choose within one model."""
+
+from robust_pomdp.model.model import Model, Sensor
+
+
+def has_uncertain_rows(model: Model) -> bool:
+    """Whether it picks the chances of transitions or observations."""
+    sensor = model.observations and model.observations.source
+    is_blurred = isinstance(sensor, Sensor) and not sensor.probability.is_point
+    return is_blurred or model.row_sets is not None or not model.probability.is_point
+
+
+def is_uncertain(model: Model) -> bool:
+    """Whether it picks those, or rewards."""
+    return has_uncertain_rows(model) or not model.is_point
