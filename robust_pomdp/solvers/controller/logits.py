@@ -7,7 +7,7 @@ import numpy as np
 
 from robust_pomdp.engine.gradient import Table
 from robust_pomdp.engine.lanes import WIDTH
-from robust_pomdp.model.arrays import Floats, Ints, owners
+from robust_pomdp.model.arrays import Floats, Ints, gather, owners
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.controller.closed_loop import rules_for
 from robust_pomdp.solvers.controller.scenarios import Ground
@@ -87,13 +87,19 @@ class Softmax:
         ).trimmed()
 
     def logits_of(self, controller: Controller, floor: float) -> Floats:
-        """A start for training; node updates at quiet observations are lost."""
-        rules, nodes = rules_for(self.ground.arena.family, controller), controller.nodes
+        """A start for training, with the node updates at quiet observations made by their neighbours."""
+        family, nodes = self.ground.arena.family, controller.nodes
+        rules, first = rules_for(family, controller), family.action_start
         observation, node = np.divmod(owners(rules.start), nodes)
-        order = np.arange(nodes)
-        order[[0, controller.initial_node]] = controller.initial_node, 0
-        used = ~self.ground.quiet[observation]
-        row = self.ground.row_start[observation] + rules.edge
-        chances = np.zeros((self.rows, nodes, nodes))
-        np.add.at(chances, (row[used], order[rules.next[used]], order[node[used]]), rules.probability[used])
-        return np.log(chances + np.exp(floor))
+        # A row for each move; the last one is the start.
+        chances = np.zeros((first[-1] + 1, nodes, nodes))
+        np.add.at(chances, (first[observation] + rules.edge, rules.next, node), rules.probability)
+        chances[-1, controller.initial_node] = 1.0
+        for seen, earlier, later in self.ground.merges:
+            update, moves = chances[first[seen]], gather(first, np.array(later, np.int64))[1]
+            update = update + np.diag(update.sum(axis=0) == 0)
+            chances[earlier], chances[moves] = update @ chances[earlier], chances[moves] @ update
+        order, initial = np.arange(nodes), chances[-1, :, 0].argmax()
+        order[[0, initial]] = initial, 0
+        trained = chances[:-1][~self.ground.quiet[owners(first)]]
+        return np.log(trained[:, order][:, :, order] + np.exp(floor))

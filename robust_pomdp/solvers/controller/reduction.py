@@ -1,6 +1,7 @@
 """Two things that make training cheaper without ruling out any good controller."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,14 +9,23 @@ from robust_pomdp.engine.flow import DECISION, SWITCH, Flow, next_observations
 from robust_pomdp.model.arrays import Ints, Mask, gather, owners, starts
 
 
-def quiet_observations(flow: Flow, action_start: Ints) -> Mask:
+class Quiet(NamedTuple):
+    """An observation whose node update can be made by its neighbours instead."""
+
+    observation: int
+    earlier: list[int]  # the moves before it, if they determine it
+    later: list[int]  # otherwise the observations after it
+
+
+def quiet_observations(flow: Flow, action_start: Ints) -> list[Quiet]:
     """Observations with one action that tell the controller nothing, so it may as well keep its node.
 
     That is so when the step before determines the observation, or the next observation reveals it: the
-    node update can then be merged into that neighbour's.
+    node update can then be merged into that neighbour's. Each merge counts on those before it in the list.
     """
     actions, count = np.diff(action_start), len(action_start) - 1
-    quiet, candidates = np.zeros(count, bool), np.flatnonzero(actions == 1)
+    quiet: list[Quiet] = []
+    candidates = np.flatnonzero(actions == 1)
     if not len(candidates):
         return quiet
     # A *move* is an observation with one of its actions; the start counts as one more.
@@ -36,7 +46,7 @@ def quiet_observations(flow: Flow, action_start: Ints) -> Mask:
         foreseen = all(len(after[m]) == 1 for m in earlier)
         revealed = all(before[o] <= {own, begin} for o in later)
         if (foreseen or revealed) and seen not in later:
-            quiet[seen] = True
+            quiet.append(Quiet(seen, sorted(earlier), []) if foreseen else Quiet(seen, [], sorted(later)))
             for m in earlier:
                 after[m] = after[m] - {seen} | later
             for o in later:

@@ -42,8 +42,8 @@ class Ground:
     def __init__(self, arena: Arena, *, reduce: bool = True) -> None:
         self.arena, family, flow = arena, arena.family, arena.flow
         self.quiet = np.bincount(flow.tag[flow.kind == DECISION], minlength=len(family.action_start) - 1) == 0
-        if reduce:
-            self.quiet |= quiet_observations(flow, family.action_start)
+        self.merges = quiet_observations(flow, family.action_start) if reduce else []
+        self.quiet[[merge.observation for merge in self.merges]] = True
         skipped = flow.kind == DECISION
         skipped[skipped] = self.quiet[flow.tag[skipped]]
         flow = flow._replace(kind=np.where(skipped, AVERAGE, flow.kind).astype(np.int8))
