@@ -124,7 +124,9 @@ def _run(machine: Machine, at: int) -> float:
         elif operation == POWER:
             value **= memory[argument]
         elif operation == LOGARITHM:
-            value = np.log(value) / np.log(memory[argument])
+            quotient = np.log(value) / np.log(memory[argument])
+            is_whole = abs(quotient) >= 0.5 and memory[argument] ** np.rint(quotient) == value
+            value = np.rint(quotient) if is_whole else quotient
         elif operation == MINIMUM:
             value = value if value < memory[argument] or value != value else memory[argument]
         elif operation == MAXIMUM:

@@ -8,6 +8,7 @@ import pytest
 from prism_oracles import assert_same_as_storm, plain
 
 from robust_pomdp.formats.prism.reader import parse_prism, read_prism
+from robust_pomdp.formats.properties import read_objectives
 from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError
 
@@ -372,3 +373,34 @@ def test_endless_models_stop_at_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "STATES", 10_000)
     with pytest.raises(InputError, match="states exceed the limit"):
         built("module m x : int; [] true -> (x'=x+1); endmodule")
+
+
+@pytest.mark.parametrize("name", ["hole", "größe", "e\u0301tat"])
+def test_names_that_people_use(name):
+    model = built(f"mdp module m x : bool; {name} : [0..2]; [] {name}<2 -> ({name}'={name}+1); endmodule")
+    assert model.states.columns[name].tolist() == [0, 1, 2]
+
+
+def test_a_system_block_may_have_a_name():
+    text = """mdp module m x : bool; [a] !x -> (x'=true); endmodule module n = m [x=y] endmodule
+    system "apart" m ||| n endsystem"""
+    assert built(text).state_count == 4
+
+
+@pytest.mark.parametrize(("value", "whole"), [(1000, 3), (999, 2), (1, 0)])
+@pytest.mark.parametrize("argument", ["x", "N"])
+def test_the_logarithm_of_a_power_is_whole(argument, value, whole):
+    text = f"""mdp const N; module m x : [0..N] init N; endmodule
+    rewards true : floor(log({argument},10)); endrewards"""
+    assert built(text, N=value).rewards[""].state.lower.tolist() == [whole]
+
+
+def test_a_prime_copied_from_a_paper_is_explained():
+    with pytest.raises(InputError, match="type a plain ' for a prime"):
+        built("mdp module m x : bool; [] true -> (x\u2019=true); endmodule")
+
+
+def test_a_path_may_stand_in_brackets():
+    model = built("mdp module m x : bool; [] true -> (x'=true); endmodule")
+    found = read_objectives(model, "Pmax=? [ (F x) ]; Pmax=? [ ((!x) U (x)) ]")
+    assert [(o.kind, o.target.mask.tolist()) for o in found] == [("reach", [False, True])] * 2

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from robust_pomdp.formats.prism.bytecode import tabulate
-from robust_pomdp.formats.prism.exploration import Exploration, bad_reward, explore
+from robust_pomdp.formats.prism.exploration import Exploration, explore
+from robust_pomdp.formats.prism.faults import bad_reward
 from robust_pomdp.formats.prism.program import Program
 from robust_pomdp.formats.prism.syntax import LocatedError
 from robust_pomdp.formats.prism.terms import Term

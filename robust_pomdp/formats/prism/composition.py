@@ -24,7 +24,7 @@ def compose(alphabets: Mapping[str, Iterable[str]], systems: list[Node]) -> Proc
         return reduce(_parallel, unused.values(), {})
     if len(systems) > 1:
         raise InputError("the model has more than one system block")
-    process = _process(systems[0].children[0], unused, 0)
+    process = _process(systems[0].children[-1], unused, 0)
     if unused:
         raise InputError(f"the system block leaves out the module {next(iter(unused))}")
     return process

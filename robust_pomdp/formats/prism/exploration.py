@@ -19,8 +19,8 @@ from robust_pomdp.formats.prism.bytecode import (
     require_few_cases,
     too_many_cases,
 )
+from robust_pomdp.formats.prism.faults import bad_command, bad_reward
 from robust_pomdp.formats.prism.program import Amount, Command, Group, Program, Update, total
-from robust_pomdp.formats.prism.syntax import LocatedError
 from robust_pomdp.formats.prism.terms import apply, joined
 from robust_pomdp.formats.prism.variables import Variable
 from robust_pomdp.model import limits
@@ -276,41 +276,10 @@ class _Explorer:
         source, (first, second) = int(self.work.fault[0]), self.work.fault[1:].tolist()
         if status == kernel.BAD_REWARD:
             return bad_reward(self.program, list(self.earned)[source], state, first, second)
-        command = self.sources[source]
-        if status == kernel.BAD_GUARD:
-            cause = "the guard is undefined: it takes mod of 0"
-        elif status == kernel.BAD_UPDATE:
-            cause = "the update gives " + list(self.program.variables.values())[int(first)].objection(second)
-        elif status == kernel.BAD_PROBABILITY:
-            cause = f"the probability {_objection(first, second, 'is not between 0 and 1')}"
-        elif first == second:
-            cause = f"the probabilities sum to {first:.12g}, not 1"
-        elif first > 1:
-            cause = f"the lower bounds sum to {first:.12g}, which is above 1"
-        else:
-            cause = f"the upper bounds sum to {second:.12g}, which is below 1"
-        action = f', action "{command.action}"' if command.action else ""
-        return LocatedError(command.line, f"{state}{action}: {cause}")
+        return bad_command(self.program, self.sources[source], state, status, first, second)
 
 
 def _dtype(variable: Variable) -> type:
     if variable.kind == "bool":
         return np.bool_
     return np.int32 if variable.low >= -(2**31) and variable.high < 2**31 else np.int64
-
-
-def _objection(lower: float, upper: float, otherwise: str) -> str:
-    shown = Intervals(np.array([lower]), np.array([upper])).describe(0)
-    if np.isnan([lower, upper]).any():
-        return f"{shown} is not a number"
-    return (
-        f"{shown} is reversed: its lower bound is above its upper"
-        if lower > upper
-        else f"{shown} {otherwise}"
-    )
-
-
-def bad_reward(program: Program, name: str, state: str, lower: float, upper: float) -> InputError:
-    return LocatedError(
-        program.rewards[name].line, f"{state}: the reward {_objection(lower, upper, 'is infinite')}"
-    )

@@ -22,6 +22,11 @@ _KEYWORDS = ("const", "formula", "label", "hole", "global", "module", "rewards",
 _LEVELS = ("=>", "<=>", "|", "&", "!", "= !=", "< <= > >=", "+ -", "* / %", "^")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 _WORD = re.compile(r'"[^"\n]*"|\w+|\S')
+_LOOKALIKES = {  # as text copied from a paper has them
+    **dict.fromkeys("\u2018\u2019\u2032", "a plain ' for a prime"),
+    **dict.fromkeys("\u201c\u201d", 'a plain " around a name'),
+    **dict.fromkeys("\u2212\u2013", "a plain -"),
+}
 _TERMINALS = {
     "NAME": "a name",
     "STRING": "a name in quotes",
@@ -119,6 +124,8 @@ def _explained(error: UnexpectedInput, text: str) -> ParseError:
     called = re.search(r"\w+(?=\s*$)", text[max(0, position - 80) : position])
     if found == '"("' and called and "PRODUCT" in accepted:
         hint = f'; "{called[0]}" is no function (min, max, floor, ceil, round, pow, mod, log)'
+    if word and word[0] in _LOOKALIKES and not ended:
+        hint = f"; type {_LOOKALIKES[word[0]]}"
     explained = ParseError(text.count("\n", 0, position) + 1, f"unexpected {found} at column {column}{hint}")
     explained.position = position
     return explained

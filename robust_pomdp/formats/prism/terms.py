@@ -91,6 +91,12 @@ def _power(base: Any, exponent: Any) -> Any:
     return base ** int(exponent) if exponent >= 0 else Fraction(base) ** int(exponent)
 
 
+def _logarithm(value: Any, base: Any) -> Any:
+    """Whole where it should be: the quotient for log(1000, 10) is just below 3."""
+    quotient = math.log(value) / math.log(base)
+    return round(quotient) if _power(base, round(quotient)) == value else quotient
+
+
 def _conditional(*values: Any) -> Any:
     return next((v for test, v in zip(values[:-1:2], values[1::2], strict=True) if test), values[-1])
 
@@ -103,7 +109,7 @@ _OPERATORS: dict[str, tuple[Callable[..., Any], Sequence[int]]] = {
     "/": (Fraction, [2]),
     "pow": (_power, [2]),
     "mod": (lambda value, divisor: value % abs(divisor), [2]),
-    "log": (lambda value, base: math.log(value) / math.log(base), [2]),
+    "log": (_logarithm, [2]),
     "min": (min, _MANY),
     "max": (max, _MANY),
     "floor": (math.floor, [1]),
