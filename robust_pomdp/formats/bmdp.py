@@ -16,7 +16,7 @@ from robust_pomdp.model.valuations import Valuations
 def read_bmdp(path: Path) -> Model:
     """The terminal states get the label "reach". The format names no start, so it is state 0."""
     with blaming(path):
-        lines = Lines.read(path).where(~TEXT.str.starts_with("#"))
+        lines = Lines.read(path).where(~TEXT.str.starts_with("#")).without_remarks("#")
         lengths = lines.text.str.count_matches(r"\S+").cum_sum()
         sizes = _numbers(lines[: lengths.search_sorted(3) + 1])
         if len(sizes) < 3:

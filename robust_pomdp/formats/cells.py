@@ -119,4 +119,5 @@ class Cells:
 
 
 def _spoken(column: str) -> str:
-    return column.replace("_", " ").partition(":")[0]
+    words = column.replace("_", " ").partition(":")[0]
+    return f"{words} bound" if words.endswith(("lower", "upper")) else words

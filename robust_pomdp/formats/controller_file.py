@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from robust_pomdp.formats.policy_json import check_version, variable_column, whole
 from robust_pomdp.model import limits
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.validation import SLACK
 from robust_pomdp.model.valuations import Valuations, Value, describe
 from robust_pomdp.policies.controller import Controller
 
 FORMAT = "robust-pomdp-controller"
 VERSION = 1
-_SUM_TOLERANCE = 1e-5
 
 
 def to_text(controller: Controller) -> str:
@@ -31,8 +32,7 @@ def to_text(controller: Controller) -> str:
 
 
 def from_json(data: dict[str, Any]) -> Controller:
-    if (version := _field(data, "version", int, "the file")) != VERSION:
-        raise InputError(f"controller format version {version} is unknown; this release reads {VERSION}")
+    check_version(data, VERSION, "controller")
     nodes = _field(data, "nodes", int, "the file")
     limits.require(nodes, limits.NODES, "nodes")
     if nodes < 1:
@@ -62,14 +62,14 @@ def from_json(data: dict[str, Any]) -> Controller:
             raise InputError(f"{where} repeats rule {earlier}")
         choices = _field(rule, "choices", list, where)
         chances = [_field(choice, "probability", int | float, where) for choice in choices]
-        if wrong := [chance for chance in chances if not 0 <= chance <= 1 + _SUM_TOLERANCE]:
+        if wrong := [chance for chance in chances if not 0 <= chance <= 1 + SLACK]:
             raise InputError(f"{where}: {wrong[0]} is not a probability")
-        if abs((total := math.fsum(chances)) - 1) > _SUM_TOLERANCE:
+        if abs((total := math.fsum(chances)) - 1) > SLACK:
             raise InputError(f"{where}: the probabilities sum to {total:.10g}, not 1")
         for choice, chance in zip(choices, chances, strict=True):
             action = actions.setdefault(_field(choice, "action", str, where), len(actions))
             entries.append((observation, node, action, node_in(choice, "next", where), chance))
-    columns = {name: _column([key[i] for key in observations]) for i, name in enumerate(names)}
+    columns = {name: variable_column([key[i] for key in observations]) for i, name in enumerate(names)}
     table = np.array(entries).reshape(-1, 5)
     observation_of, node_of, action_of, next_of = table[:, :4].T.astype(np.int32)
     return Controller.of(
@@ -85,16 +85,10 @@ def from_json(data: dict[str, Any]) -> Controller:
     )
 
 
-def _column(values: list[Value]) -> np.ndarray:
-    return np.array(values, dtype=object if any(isinstance(value, str) for value in values) else None)
-
-
 def _field(record: Any, key: str, kind: Any, where: str) -> Any:
     if not isinstance(record, dict) or key not in record:
         raise InputError(f'{where} has no "{key}"')
-    value = record[key]
-    if kind is int and isinstance(value, float) and value.is_integer():
-        return int(value)
+    value = whole(record[key]) if kind is int else record[key]
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not Value):
         raise InputError(f'{where}: "{key}" cannot be {json.dumps(value)[:60]}')
     return value

@@ -40,7 +40,7 @@ _ACTION = r"^action\s+(?<action>[^\s\[]+)\s*(?:\[(?<rewards>.*)\])?$"
 
 def read_drn(path: Path) -> Model:
     with blaming(path):
-        lines = Lines.read(path)
+        lines = Lines.read(path).without_remarks("//")
         if not len(found := (lines.text == "@model").arg_true()):
             raise InputError('not a DRN file: it has no line "@model"')
         comments = lines[: found[0]].where(TEXT.str.starts_with(_ANNEX)).text
@@ -75,7 +75,8 @@ def _reward_names(lines: Lines, section: list[str]) -> list[str]:
         return " ".join(section).split()
     number = below.frame["number"][0]
     with lines.path.open(encoding="utf-8-sig") as file:
-        return next(islice(file, number - 1, None)).rstrip("\n").removesuffix(" ").split(" ")
+        line = re.sub(r"\s+//.*", "", next(islice(file, number - 1, None)))
+    return line.rstrip("\n").removesuffix(" ").split(" ")
 
 
 def _model(header: dict[str, list[str]], lines: Lines, observation_names: object) -> Model:
@@ -199,7 +200,7 @@ def write_drn(model: Model, path: Path) -> None:
     shown = model.observations and row_names(model.observations.names, "observation").to_list()
     model, annex = disguised(
         model,
-        actions=rf"(?!{_UNNAMED}$|0$)[^\s\[]*" if model.is_chain else rf"(?!{_UNNAMED}$)[^\s\[]*",
+        actions=rf"(?!{_UNNAMED}$|//|0$)[^\s\[]*" if model.is_chain else rf"(?!{_UNNAMED}$|//)[^\s\[]*",
         labels=r'[^"\r\n\[\]{}]+',
         rewards=IDENTIFIER,
         observations=shown,

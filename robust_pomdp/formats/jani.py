@@ -69,6 +69,8 @@ def _variables(model: Model) -> Valuations:
 
 def _constants(document: Any, given: Mapping[str, str]) -> dict[str, str]:
     """The constants that are plain values, for properties to name, after checking the given ones."""
+    if isinstance(document, dict) and str(document.get("format")).startswith("robust-pomdp-"):
+        raise InputError("is a policy, but a model is expected here")
     try:
         kind = document["type"]
         declared = {entry["name"]: entry.get("value") for entry in document.get("constants", [])}

@@ -55,6 +55,14 @@ class Lines:
     def where(self, condition: pl.Expr | pl.Series) -> "Lines":
         return Lines(self.path, self.frame.filter(condition))
 
+    def without_remarks(self, sign: str) -> "Lines":
+        """Without the comments that follow something else on a line, after a space and outside quotes."""
+        if not self.text.str.contains(rf"[ \t]{sign}").any():
+            return self
+        cut = TEXT.str.replace(rf'^((?:[^"]|"[^"]*")+?)\s+{sign}.*$', "$1")
+        kept = pl.when(TEXT.str.starts_with(sign)).then(TEXT).otherwise(cut)
+        return Lines(self.path, self.frame.with_columns(kept))
+
     def error(self, row: int, expected: str) -> InputError:
         if row >= len(self):
             return InputError(f"{self.path}: expected {expected}, but the file ends")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_pomdp.formats.files import require_version
+from robust_pomdp.formats.policy_json import check_version, variable_column, whole
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.valuations import Valuations
@@ -38,9 +38,7 @@ def to_text(policy: StatePolicy) -> str:
 
 
 def from_json(data: dict[str, Any]) -> StatePolicy:
-    if type(version := data.get("version")) is not int or version < 1:
-        raise InputError('the policy needs a "version", which is a whole number from 1')
-    require_version(version, VERSION, "policy format version")
+    check_version(data, VERSION, "policy")
     numbers: dict[str, int] = {}
 
     def actions(record: Any, count: int | None) -> Ints:
@@ -50,10 +48,15 @@ def from_json(data: dict[str, Any]) -> StatePolicy:
     action = actions(data, None)
     if not isinstance(table := data.get("states"), dict) or not len(action):
         raise InputError('the policy needs "states", with a list for each variable, and an "action" for each')
-    columns = {name: _column(_list(table, name, {bool, int, float, str}, len(action))) for name in table}
+    columns = {
+        name: variable_column(_list(table, name, {bool, int, float, str}, len(action))) for name in table
+    }
     states = Valuations(len(action), columns)
     _refuse_conflicts(states, action)
-    steps, record = data.get("steps"), data.get("switches", {"steps_left": [], "state": [], "action": []})
+    steps, record = (
+        whole(data.get("steps")),
+        data.get("switches", {"steps_left": [], "state": [], "action": []}),
+    )
     if steps is not None and (type(steps) is not int or not 0 <= steps < 2**63):
         raise InputError(f'"steps" cannot be {json.dumps(steps)[:60]}')
     left = _within(_list(record, "steps_left", {int}, None), "steps_left", 1, steps or 0)
@@ -68,6 +71,8 @@ def _list(record: Any, key: str, kinds: set[type], count: int | None) -> list[An
         raise InputError(f'the policy has no list "{key}"')
     if count is not None and len(values) != count:
         raise InputError(f'"{key}" has {len(values):,} entries, but should have {count:,}')
+    if kinds == {int}:
+        values = list(map(whole, values))
     if not set(map(type, values)) <= kinds:
         raise InputError(
             f'"{key}" cannot hold {json.dumps(next(v for v in values if type(v) not in kinds))[:60]}'
@@ -80,10 +85,6 @@ def _within(values: list[int], key: str, least: int, most: int) -> Ints:
         wrong = min(values) if min(values) < least else max(values)
         raise InputError(f'"{key}" of a switch is {wrong}, but must be from {least} to {most}')
     return np.array(values, np.int64)
-
-
-def _column(values: list[Any]) -> NDArray[Any]:
-    return np.array(values, object if str in set(map(type, values)) else None)
 
 
 def _refuse_conflicts(states: Valuations, action: Ints) -> None:

@@ -126,10 +126,15 @@ def _refuse_strays(table: Cells, names: list[str], state: Ints, successor: Ints,
     is_used[state[moves]] = is_used[successor[moves]] = True
     table.refuse(pl.Series(~is_used[state]), "state", "occurs in no transition")
     listed = int(state.max()) + 1  # the others occur only as next states
-    spellings = {name.casefold(): name for name in names[:listed]}
+    spellings = {_spelling(name): name for name in names[:listed]} if listed < len(names) else {}
     for number, name in enumerate(names[listed:], listed):
-        if other := spellings.get(name.casefold()):
+        if other := spellings.get(_spelling(name)):
             table.refuse(pl.Series(successor == number), "next_state", f'has no row; did you mean "{other}"?')
+
+
+def _spelling(name: str) -> str:
+    """A data frame with an empty cell in a column saves its 2 as 2.0."""
+    return name.casefold().removesuffix(".0")
 
 
 def _refuse_repeats(rows: Cells, source: Ints, action: Ints, successor: Ints) -> None:

@@ -96,7 +96,7 @@ def with_deadlock_loops(model: Model) -> Model:
         successor=np.insert(model.successor, branch, stuck),
         probability=model.probability.map(lambda end: np.insert(end, branch, 1)),
         choice_action=np.insert(model.choice_action, choice, model.actions.index("")),
-        labels={"deadlock": counts == 0, **model.labels},
+        labels={**model.labels, "deadlock": (counts == 0) | model.labels.get("deadlock", False)},
     )
 
 

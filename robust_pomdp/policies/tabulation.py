@@ -10,11 +10,10 @@ from robust_pomdp.model.errors import InputError, unknown
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.members import as_family
 from robust_pomdp.model.model import Model
+from robust_pomdp.model.validation import SLACK
 from robust_pomdp.model.valuations import Valuations
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
-
-_SUM_TOLERANCE = 1e-5  # a network's single-precision softmax passes
 
 
 def tabulate(
@@ -91,7 +90,7 @@ def _distribution(answer: Any, actions: Sequence[str] | None) -> dict[str, float
     chances = list(map(_plain, answer.values()))
     if (
         not all(isinstance(c, int | float) and c >= 0 for c in chances)
-        or abs(sum(chances) - 1) > _SUM_TOLERANCE
+        or abs(sum(chances) - 1) > SLACK  # a network's single-precision softmax passes
     ):
         raise InputError(f"{chances} are not probabilities that sum to 1")
     return {_name(key, actions): float(c) for key, c in zip(answer, chances, strict=True) if c > 0}

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 from formats.examples import EXAMPLES, meaning
 
+from robust_pomdp.formats import lines
 from robust_pomdp.formats.load import load, save
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.widen import with_convex_sets
@@ -79,3 +80,14 @@ def test_what_is_no_model_is_refused_by_name(tmp_path, name, content, message):
         (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         load(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", [".tra", ".drn"])
+@pytest.mark.parametrize("name", ["interval", "pomdp", "chain"])
+def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch, name, suffix):
+    model = EXAMPLES[name]()
+    save(model, whole := tmp_path / f"whole{suffix}")
+    monkeypatch.setattr(lines, "_BLOCK", 2)
+    save(model, parted := tmp_path / f"parted{suffix}")
+    assert parted.read_text() == whole.read_text()
+    assert meaning(load(parted)) == meaning(model)

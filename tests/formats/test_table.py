@@ -62,3 +62,11 @@ def test_text_is_never_a_formula_and_comes_back_as_it_was(tmp_path):
     table = read_table(tmp_path / "t.csv", REQUIRED)
     assert table.text("next_state").to_list() == names
     assert table.numbers("reward").tolist() == columns["reward"]
+
+
+@pytest.mark.parametrize(
+    "names", [["7", "0", "7"], ["1", "01", "+1", "x", "1.0", "4194304", "-0", None, "1"]]
+)
+def test_numbers_are_names_like_any_other(read, names):
+    table = read("to,reward\n" + "".join(f"{name or ''},0\n" for name in names), repeating=["next_state"])
+    assert table.frame["next_state"].to_list() == names

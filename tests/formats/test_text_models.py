@@ -1,9 +1,12 @@
 """PRISM explicit, bmdp-tool, DRN and CSV files as people type them."""
 
+import re
+
 import numpy as np
 import pytest
 from formats.examples import meaning
 
+from robust_pomdp.formats import lines
 from robust_pomdp.formats.load import load
 from robust_pomdp.model.errors import InputError
 
@@ -140,8 +143,8 @@ def test_white_space_changes_nothing(read, suffix, text, change):
         ("drn", DRN.replace("[0.2, 0.6]", "[0.2, 6]"), {}, "not between 0 and 1"),
         ("drn", DRN.replace("[3]", "[3, 4]"), {}, "line 10: the rewards"),
         ("drn", DRN.replace(" init", ""), {}, "no initial state"),
-        ("csv", CSV.replace("0.2,0.6", "0.2,"), {}, "line 3: the upper is missing"),
-        ("csv", CSV.replace("0.2,0.6", "NaN,0.6"), {}, 'line 3: the lower "NaN" is not a finite'),
+        ("csv", CSV.replace("0.2,0.6", "0.2,"), {}, "line 3: the upper bound is missing"),
+        ("csv", CSV.replace("0.2,0.6", "NaN,0.6"), {}, 'line 3: the lower bound "NaN" is not a finite'),
         ("csv", CSV.replace("go,down", "go,"), {}, "line 4: the next state is missing"),
         ("csv", CSV + "new,go,up,0,0.1\n", {}, "line 6: .* listed twice"),
         ("csv", CSV.replace("new,go,down", "new,,down"), {}, "sum to"),
@@ -189,3 +192,32 @@ def test_prisms_exports_match_their_source(shared, name):
     for name, tables in built["rewards"].items():
         for ours, theirs in zip(tables, exported["rewards"][name], strict=True):
             assert np.allclose([ours[key] for key in theirs], list(theirs.values()), rtol=1e-15, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "sign"), [("drn", DRN, "//"), ("tra", TRA, "#"), ("bmdp", BMDP, "#")]
+)
+def test_a_comment_may_end_any_line(tmp_path, suffix, text, sign):
+    (tmp_path / f"plain.{suffix}").write_text(text)
+    (tmp_path / f"noted.{suffix}").write_text(re.sub(r"(?<=.)\n", f"  {sign} not goal\n", text))
+    assert meaning(load(tmp_path / f"noted.{suffix}")) == meaning(load(tmp_path / f"plain.{suffix}"))
+
+
+def test_a_next_state_saved_as_a_decimal_is_no_new_state(tmp_path):
+    (tmp_path / "m.csv").write_text("from,to,p\n1,2.0,1\n2,1.0,1\n")
+    with pytest.raises(InputError, match=r'"2\.0" has no row; did you mean "2"'):
+        load(tmp_path / "m.csv")
+
+
+def test_a_fault_in_a_later_block_has_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK", 2)
+    for name, text, line in (("m.tra", TRA.replace("1 0 1 1", "1 0 1 x"), 5), ("m.drn", DRN[:-2] + "x", 15)):
+        (tmp_path / name).write_text(text)
+        with pytest.raises(InputError, match=f'line {line}: the probability "x"'):
+            load(tmp_path / name)
+
+
+def test_a_state_without_choices_joins_a_declared_deadlock_label(tmp_path):
+    (tmp_path / "m.tra").write_text(TRA)
+    (tmp_path / "m.lab").write_text(LAB)
+    assert load(tmp_path / "m.tra").labels["deadlock"].tolist() == [False, False, True]

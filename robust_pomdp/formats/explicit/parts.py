@@ -46,7 +46,9 @@ def companions(path: Path) -> Companions:
 
 def part(kind: str, number: str, lines: Lines) -> Part:
     is_comment = TEXT.str.starts_with("#")
-    return Part(kind, number, "\n".join(lines.where(is_comment).text), lines.where(~is_comment))
+    return Part(
+        kind, number, "\n".join(lines.where(is_comment).text), lines.where(~is_comment).without_remarks("#")
+    )
 
 
 def sections(lines: Lines) -> list[Part]:
