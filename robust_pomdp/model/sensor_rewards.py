@@ -1,6 +1,8 @@
 """Rewards that depend on the observation are stored as means, which an uncertain sensor makes uncertain."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,18 @@ from robust_pomdp.model.arrays import owners
 from robust_pomdp.model.model import Intervals, Model, Sensor
 
 SPANS = "reward_spans"  # a note: for each reward and sensor row, how far the observation can move the reward
+
+
+def joined_spans(models: Sequence[Model]) -> dict[str, Any]:
+    """The notes of a model whose sensor has the rows of these models' sensors, one after another."""
+    noted = {name for model in models for name in model.notes.get(SPANS, {})}
+    spans: dict[str, list[float]] = {name: [] for name in noted if all(name in m.rewards for m in models)}
+    for name, joined in spans.items():
+        for model in models:
+            sensor = model.observations and model.observations.source
+            assert isinstance(sensor, Sensor)
+            joined += model.notes.get(SPANS, {}).get(name) or [0.0] * (len(sensor.row_start) - 1)
+    return {SPANS: spans} if spans else {}
 
 
 def with_widened_sensor_rewards(model: Model, old: Sensor, new: Sensor) -> Model:

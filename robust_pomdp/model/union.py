@@ -10,6 +10,7 @@ from robust_pomdp.model.arrays import Ints, distinct_rows, owners, starts
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Balls, Intervals, Model, Observations, Rewards, Sensor
 from robust_pomdp.model.normal_form import distinct
+from robust_pomdp.model.sensor_rewards import joined_spans
 from robust_pomdp.model.unseen import UNSEEN_LABEL
 from robust_pomdp.model.valuations import Valuations
 
@@ -56,6 +57,7 @@ def side_by_side(models: Sequence[Model], name: Callable[[int], str]) -> Model:
             for key in definitions
             if len({model.definitions[key] for model in models}) == 1
         },
+        notes=joined_spans(models),
         properties=models[0].properties if len({model.properties for model in models}) == 1 else "",
     )
 

@@ -4,6 +4,8 @@ import pytest
 from robust_pomdp.formats.cassandra import read_cassandra
 from robust_pomdp.model.arrays import owners
 from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.family import Hole
+from robust_pomdp.model.members import family_of, member_model
 from robust_pomdp.model.widen import widen
 
 HEAD = "discount: 0.9\nvalues: reward\nstates: dry wet\nactions: wait R\nobservations: sun rain\n"
@@ -199,3 +201,10 @@ def test_the_classic_collection_loads(shared):
     models = {path.stem: read_cassandra(path) for path in (shared / "pomdp").glob("*.pomdp")}
     assert all(model.properties for model in models.values())
     assert (models["tag-avoid"].state_count, len(models["tag-avoid"].initial_states)) == (870, 841)
+
+
+def test_a_family_remembers_which_rewards_depend_on_the_sensor(read):
+    models = [read(HEAD + MATRICES), read(HEAD + MATRICES + "R: wait : * : * : sun 9")]
+    family = widen(family_of(models, (Hole("model", (0, 1)),)), 0.1)
+    rewards = member_model(family, np.array([1])).rewards["reward"]
+    assert rewards.choice.lower[0] + rewards.branch.lower[0] == pytest.approx(0.7 * 9 - 0.3)
