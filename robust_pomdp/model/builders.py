@@ -98,9 +98,21 @@ def named_rewards(rewards: Any) -> Mapping[str, Any]:
     return {} if rewards is None else rewards if isinstance(rewards, Mapping) else {"reward": rewards}
 
 
+def hashable(value: Any, what: str) -> Hashable:
+    try:
+        hash(value)
+    except TypeError:
+        raise InputError(
+            f"{what} must be hashable, such as a number, text or a tuple, not {value!r}"
+        ) from None
+    return value
+
+
 def observed(shown: Iterable[Any]) -> Observations:
     places: dict[Hashable, int] = {}
-    source = np.array([places.setdefault(value, len(places)) for value in shown], np.int32)
+    source = np.array(
+        [places.setdefault(hashable(value, "an observation"), len(places)) for value in shown], np.int32
+    )
     return Observations(Valuations.of("observation", list(places)), source)
 
 

@@ -1,6 +1,7 @@
 """A model from a matrix per action."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,10 +27,10 @@ def from_arrays(
     transitions: Matrices,
     upper: Matrices | None = None,
     *,
-    initial: int | str | ArrayLike = 0,
+    initial: Hashable | Mapping[Any, float] | ArrayLike = None,
     rewards: Any = None,
     upper_rewards: Any = None,
-    labels: Mapping[str, ArrayLike] | None = None,
+    labels: Mapping[str, Any] | None = None,
     observations: Sequence[Hashable] | Ints | None = None,
     sensor: Matrices | None = None,
     upper_sensor: Matrices | None = None,
@@ -41,7 +42,8 @@ def from_arrays(
 
     - `transitions[action][state, successor]` are probabilities, or lower bounds if `upper` is given. A
       dict names the actions; a single matrix is a Markov chain. A row of zeros means "not available".
-    - `initial` is a state's number or name, or a probability per state.
+    - `initial` is a state's number or name, a dict of their chances, or a probability per state.
+      It is the first state by default.
     - `rewards` has shape [state], [state, action] or [action][state, successor] (for a chain,
       [state, successor]); a dict holds several by name. `upper_rewards` makes them lower bounds.
     - `labels` give each label's states: a mask, or a list of numbers or names.
@@ -70,10 +72,12 @@ def from_arrays(
         depth = _depth(values)
         if depth == 1:
             return "state", float_array(values, what)
-        if depth == 2 and np.shape(values) == (count, action_count):
-            return "choice", _at(_sparse(values, what), state, action)
-        if depth == 2 and not is_chain:
-            raise InputError(f"{what}: expected shape {(count, action_count)}, found {np.shape(values)}")
+        if depth == 2:
+            table = _sparse(values, what)
+            if table.shape == (count, action_count):
+                return "choice", _at(table, state, action)
+            if not is_chain:
+                raise InputError(f"{what}: expected shape {(count, action_count)}, found {table.shape}")
         return "branch", _at(_shaped(values, actions, shape, what), row, successor)
 
     earned = {}
@@ -100,7 +104,7 @@ def from_arrays(
         probability,
         states=names,
         actions=[str(name) for name in actions],
-        initial=_place(initial, places) if isinstance(initial, str) else initial,
+        initial=0 if initial is None else _start(initial, count, places),
         rewards=earned,
         labels={name: _mask(members, count, places) for name, members in (labels or {}).items()},
         observations=seen,
@@ -108,20 +112,44 @@ def from_arrays(
     )
 
 
-def _place(name: str, places: Mapping[Any, int]) -> int:
-    if name not in places:
-        raise unknown("state", name, map(str, places))
-    return places[name]
+def _is_name(state: Any, places: Mapping[Any, int]) -> bool:
+    return isinstance(state, Hashable) and state in places
+
+
+def _place(state: Any, count: int, places: Mapping[Any, int]) -> int:
+    """Of a state given by its name or its number."""
+    is_number = isinstance(state, Integral)
+    if not _is_name(state, places):
+        if not is_number:
+            raise unknown("state", str(state), map(str, places))
+        return int(indices([state], count, "state")[0])
+    if is_number and 0 <= state < count and places[state] != state:
+        raise InputError(
+            f"{state} is the number of one state and the name of another; give a mask or probabilities"
+        )
+    return places[state]
+
+
+def _start(initial: Any, count: int, places: Mapping[Any, int]) -> int | Floats:
+    if isinstance(initial, str | Integral) or _is_name(initial, places):
+        return _place(initial, count, places)
+    if not isinstance(initial, Mapping):
+        return float_array(initial, "initial")
+    states = np.array([_place(state, count, places) for state in initial], int)
+    return np.bincount(states, float_array(list(initial.values()), "initial"), count).astype(float)
 
 
 def _mask(members: Any, count: int, places: Mapping[Any, int]) -> Mask:
-    members = np.atleast_1d(list(members) if isinstance(members, set | frozenset) else members)
-    if members.dtype == bool:
-        return members
-    if members.dtype.kind == "U":
-        members = [_place(name, places) for name in members.tolist()]
-    elif len(members) == count > 2 and np.isin(members, (0, 1)).all():  # too many repeats for state numbers
-        return members == 1
+    is_one = isinstance(members, str) or not isinstance(members, Iterable) or _is_name(members, places)
+    members = [members] if is_one else members if isinstance(members, np.ndarray) else list(members)
+    if isinstance(members, np.ndarray) or all(isinstance(member, Real | np.bool_) for member in members):
+        members = np.asarray(members)
+        is_numeric = members.dtype.kind in "iuf"
+        is_repetitive = is_numeric and len(members) == count > 2 and np.isin(members, (0, 1)).all()
+        if members.dtype == bool or is_repetitive:  # too many repeats for state numbers
+            return members == 1
+    if places or not isinstance(members, np.ndarray):
+        members = [_place(member, count, places) for member in members]
     mask = np.zeros(count, bool)
     mask[indices(members, count, "state")] = True
     return mask

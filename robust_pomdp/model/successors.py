@@ -11,6 +11,7 @@ from robust_pomdp.model import limits
 from robust_pomdp.model.builders import (
     float_array,
     from_transitions,
+    hashable,
     named_rewards,
     observed,
     step_rewards,
@@ -46,11 +47,14 @@ def from_successors(
     >>> from_successors(0, step, labels={"goal": lambda n: n == 3}).state_count
     4
     """
-    chances = initial if isinstance(initial, Mapping) else {initial: 1.0}
+    chances = initial if isinstance(initial, Mapping) else {hashable(initial, "a state"): 1.0}
     found = list(chances)
     places = {state: place for place, state in enumerate(found)}
     actions: dict[str, int] = {}
     functions = named_rewards(rewards)
+    for name, function in {**functions, **(labels or {})}.items():
+        if not callable(function):
+            raise InputError(f'"{name}" must be given by a function, not {function!r}')
     triples, bounds = array("i"), array("d")
     kinds = set()
     for source, state in enumerate(found):  # grows as states are found
@@ -69,7 +73,10 @@ def from_successors(
                     found.append(successor)
                     limits.require(len(found), max_states, "states (see `max_states`)")
                 triples.extend((source, number, target))
-                for value in (probability, *(earn(state, action, successor) for earn in functions.values())):
+                for value in (
+                    probability,
+                    *(_plain(earn(state, action, successor)) for earn in functions.values()),
+                ):
                     if not _is_bounds(value):
                         raise InputError(
                             f'state {state!r}, action "{action}": '
@@ -100,6 +107,10 @@ def from_successors(
     )
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.bool_) else value
+
+
 def _is_bounds(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return len(value) == 2 and isinstance(value[0], Real) and isinstance(value[1], Real)
@@ -109,11 +120,13 @@ def _is_bounds(value: Any) -> bool:
 def _outcomes(state: Any, action: Any, outcomes: Any) -> list[tuple[Any, Any]]:
     try:
         given = outcomes.items() if isinstance(outcomes, Mapping) else outcomes
-        pairs = [(successor, probability) for successor, probability in given]
+        pairs = [(successor, _plain(probability)) for successor, probability in given]
     except (TypeError, ValueError):
         raise InputError(
             f'state {state!r}, action "{action}": expected {{successor: probability}}, found {outcomes!r}'
         ) from None
+    if given is outcomes:  # the keys of a dict are hashable already
+        pairs = [(hashable(successor, "a state"), probability) for successor, probability in pairs]
     if all(probability in (0, (0, 0)) for _, probability in pairs):
         raise InputError(f'state {state!r}, action "{action}": the probabilities sum to 0, not 1')
     return pairs

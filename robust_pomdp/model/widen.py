@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robust_pomdp.model.arrays import Floats, Ints
+from robust_pomdp.model.builders import float_array
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Sensor
@@ -61,7 +62,7 @@ def with_balls(model: Models, distance: Literal["l1", "kl"], radius: ArrayLike) 
     """Let each row be any distribution on its successors within `radius`: one number, or one per choice."""
 
     def change(single: Model) -> Model:
-        radii = np.asarray(radius, float)
+        radii = float_array(radius, "the radius")
         radii = np.full(single.choice_count, radii) if radii.ndim == 0 else radii
         return validated(replace(single, row_sets=Balls(distance, radii)), quotient=True)
 

@@ -112,3 +112,43 @@ def test_records_become_variables():
 def test_bad_successor_functions(successors, message):
     with pytest.raises(InputError, match=message):
         from_successors(0, successors, max_states=100)
+
+
+SWAP = [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("names", [[(0, 0), (0, 1)], [10, 20], ["a", "b"]])
+def test_states_are_found_by_any_kind_of_name(names):
+    labels = {"listed": [names[1]], "alone": names[1], "numbered": [1], "set": {names[1]}}
+    model = from_arrays(SWAP, states=names, labels=labels, initial=names[1])
+    assert [mask.tolist() for mask in model.labels.values()] == [[False, True]] * 4
+    assert model.initial_states.tolist() == [1]
+    model = from_arrays(SWAP, states=names, initial={names[1]: 0.75, names[0]: 0.25})
+    assert model.initial_probabilities.tolist() == [0.25, 0.75]
+
+
+def test_an_integer_that_could_be_a_name_or_a_number_is_refused():
+    assert from_arrays(SWAP, states=[-1, 0]).initial_states.tolist() == [0]
+    with pytest.raises(InputError, match="number of one state and the name of another"):
+        from_arrays(SWAP, states=[-1, 0], labels={"empty": [0]})
+
+
+def test_successors_may_return_numpy_values():
+    model = from_successors(0, lambda _: {"a": {0: np.array([0.5, 1])}}, rewards=lambda *_: np.True_)
+    assert (model.probability.lower[0], model.rewards["reward"].choice.lower[0]) == (0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: from_successors([0], lambda _: {}), "a state must be hashable"),
+        (lambda: from_successors(0, lambda _: {"a": [([1], 1)]}), "a state must be hashable"),
+        (lambda: from_successors(0, lambda _: {}, observe=lambda s: [s]), "an observation must be hashable"),
+        (lambda: from_successors(0, lambda _: {}, labels={"goal": [0]}), "by a function"),
+        (lambda: from_arrays([SWAP, SWAP], rewards=[[1, 2], [3]]), "rows of equal length"),
+        (lambda: from_arrays(SWAP, initial=["x", "y"]), "expected numbers"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_named(build, message):
+    with pytest.raises(InputError, match=message):
+        build()
