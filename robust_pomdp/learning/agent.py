@@ -58,7 +58,7 @@ class Agent:
 
     def interact(self, world: tuple[Any, ...], steps: int, returns: Floats) -> int:
         """Play in a model. `world` holds the kernel's first arguments."""
-        arguments = *world, *self.arrays, steps, returns
+        arguments: Any = *world, *self.arrays, steps, returns
         return kernels.interact(*arguments)
 
     def attend(self) -> None:

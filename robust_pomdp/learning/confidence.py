@@ -49,7 +49,7 @@ def seen_successors(counts: Counts, binomial: Binomial, risk: float) -> Interval
     """Per branch with a count. The sample that revealed a successor is no evidence for it."""
     sizes, size = np.unique(np.maximum(counts.visits, 1), return_inverse=True)
     hits, trials, case = _cases(np.maximum(counts.count, 1), size[counts.pair], sizes)
-    return binomial(hits - 1.0, trials - 1, risk * hits / (trials * (trials + 1))).take(case)
+    return binomial(hits.astype(float) - 1, trials - 1, risk * hits / (trials * (trials + 1))).take(case)
 
 
 def _cases(hits: Ints, size: Ints, sizes: Floats) -> tuple[Ints, Floats, Ints]:
@@ -89,8 +89,8 @@ def bounded_mean(mean: Floats, trials: Floats, binomial: Binomial, risk: float) 
     """The expectation of a quantity between 0 and 1."""
     sums, total = np.unique(mean * trials, return_inverse=True)
     sizes, size = np.unique(trials, return_inverse=True)
-    total, trials, case = _cases(total, size, sizes)
-    return binomial(sums[total], trials, risk / (trials + 1)).take(case)
+    which, trials, case = _cases(total, size, sizes)
+    return binomial(sums[which], trials, risk / (trials + 1)).take(case)
 
 
 def steady_mean(mean: Floats, variance: Floats, trials: Floats, risk: float) -> Intervals:
