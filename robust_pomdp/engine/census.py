@@ -5,18 +5,23 @@ so it can miss states, but it never counts one twice: the count is a lower bound
 last found a new state, so it seldom works out more than one outcome per state.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from robust_pomdp.engine.explore import HIGH, LOW, Commands, Work, enable
 from robust_pomdp.engine.interpreter import Machine, evaluate
 from robust_pomdp.engine.jit import Array, bare_kernel, inlined
 
-GROUP, TOP, DEPTH, CREDIT = range(4)  # the entries of `Census.progress`
+GROUP, TOP, DEPTH, CREDIT, LEAP = range(5)  # the entries of `Census.progress`
 _OUTCOMES = 64  # tried in one group
-_DETOUR = 8  # new states earn one step onto a marked state, which may only share its bit ...
-_MOST_CREDIT = 32 * _DETOUR  # ... and this many such steps can be saved up
-_OPEN_GROUND = 8 * _DETOUR  # the credit at which the search is no longer hemmed in
+_MOST_CREDIT = 256  # new states that can be saved up for detours
+_OPEN_GROUND = 64  # the credit at which the search is no longer hemmed in
 _RETREAT = 64
+_AHEAD = 4  # steps; the search mostly goes straight on
 _PAST_THE_LAST = -1
 
 
@@ -27,6 +32,22 @@ class Census(NamedTuple):
     change: Array  # a variable and its new value, for each assignment of the outcome being tried
     undo: Array  # a ring of a power of two of rows: a step's variables and old values, then their number
     progress: Array
+    detour: int  # the new states that earn one step onto a marked state, which may only share its bit
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading a byte into the cache. Waiting for memory would take longer than all else."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, word(1), word(3), word(1)])  # to write, keep near, data
+        return context.get_dummy_value()
+
+    return types.void(array, index), generate
 
 
 @inlined
@@ -76,8 +97,8 @@ def count_states(
 ) -> tuple[int, int]:
     """Search on from the state in the machine's memory, and return the numbers of new states and of tries.
 
-    Each move of `commands` is one group. It stops after about `allowed` outcomes, or with a DEPTH of 0
-    when there is no way on or back.
+    Each move of `commands` is one group. The first LEAP steps ignore the marks, to get past earlier paths.
+    It stops after about `allowed` outcomes, or with a DEPTH of 0 when there is no way on or back.
     """
     memory, progress, undo, stride = machine.memory, census.progress, census.undo, census.stride
     groups, ring = len(commands.move_start) - 1, len(undo) - 1
@@ -87,6 +108,8 @@ def count_states(
         here += int(memory[variable]) * stride[variable]
     while tries < allowed:
         changes, there = 0, 0
+        if progress[LEAP]:
+            progress[LEAP], credit, is_detour = progress[LEAP] - 1, census.detour, True
         for _ in range(groups):
             habit = index = census.habit[group]
             for _ in range(_OUTCOMES if enable(machine, commands, work, group) > 0 else 0):
@@ -98,6 +121,9 @@ def count_states(
                 if listed > 0 and (_mark(census.marks, there) or is_detour):
                     changes, census.habit[group] = listed, index
                     break
+                if listed == _PAST_THE_LAST and index == habit:
+                    habit = index = 0
+                    continue
                 index = 0 if listed == _PAST_THE_LAST else index + 1
                 if index == habit:
                     break
@@ -105,6 +131,7 @@ def count_states(
                 break
             group = group + 1 if group + 1 < groups else 0
         if changes:
+            _prefetch(census.marks, (there + _AHEAD * (there - here) >> 3) & len(census.marks) - 1)
             for i in range(changes):
                 variable = census.change[i, 0]
                 undo[top + i & ring, 0], undo[top + i & ring, 1] = variable, int(memory[variable])
@@ -112,8 +139,8 @@ def count_states(
             undo[top + changes & ring, 0] = changes
             here, top, depth = there, top + changes + 1, min(depth + changes + 1, ring)
             found, setbacks = found + (not is_detour), 0 if credit >= _OPEN_GROUND else setbacks
-            credit, is_detour = credit - _DETOUR if is_detour else min(credit + 1, _MOST_CREDIT), False
-        elif credit >= _DETOUR and not is_detour:
+            credit, is_detour = credit - census.detour if is_detour else min(credit + 1, _MOST_CREDIT), False
+        elif credit >= census.detour and not is_detour:
             is_detour = True
         else:
             setbacks, is_detour, tries = setbacks + 1, False, tries + 1

@@ -9,8 +9,12 @@ from robust_pomdp.model.arrays import Ints
 
 _BITS_PER_STATE = 16
 _UNDO_ROWS = 1 << 18
+_NARROW = 32  # with so few states waiting to be explored, one shared bit could bar the only way on
 _STARTS = 10_000
 _ROUND = 1 << 16  # outcomes tried between looks at the yield
+_LEAST_TRIES = 1000  # what a call costs
+_POOR = 3  # tries per new state, beyond which it goes on elsewhere
+_PATIENCE = 2_000_000  # tries that can be saved up for a bad stretch
 _TRIES_PER_STATE = 8  # beyond this, counting is no longer much cheaper than exploring
 
 
@@ -27,13 +31,15 @@ def reaches_more(
     stride, step = np.zeros(len(sizes), np.int64), 1
     for variable in np.argsort(sizes):  # like digits, so that near states seldom share a bit
         stride[variable], step = step, step * (sizes[variable] | 1) % 2**63
+    is_narrow = len(known) - explored <= _NARROW
     census = kernel.Census(
         marks=np.zeros(bits // 8, np.uint8),
         stride=stride,
         habit=np.zeros(len(commands.group_start), np.int64),
         change=np.zeros((len(sizes), 2), np.int64),
         undo=np.zeros((_UNDO_ROWS, 2), np.int64),
-        progress=np.zeros(kernel.CREDIT + 1, np.int64),
+        progress=np.zeros(kernel.LEAP + 1, np.int64),
+        detour=8 if is_narrow else 64,
     )
     machine = machine._replace(memory=machine.memory.copy(), holes=machine.holes.copy())
     machine.holes[:, [vm.CHOSEN, vm.ALIKE]] = 0
@@ -41,17 +47,19 @@ def reaches_more(
     commands = commands._replace(
         move_start=np.arange(len(commands.group_start) - 1)
     )  # without the deadlock loop
-    found, spare = len(known), _TRIES_PER_STATE * len(known)
+    found, spare, random = len(known), min(_PATIENCE, limit), np.random.default_rng(0)
     starts = list(known[explored:][-_STARTS:])
-    while starts:
-        machine.memory[: len(sizes)] = starts.pop()
-        census.progress[:] = 0
-        while True:
-            new, tries = kernel.count_states(machine, commands, work, census, _ROUND)
-            found, spare = found + new, spare + _TRIES_PER_STATE * new - tries
-            if found > limit or spare < 0:
-                return found > limit
-            if not census.progress[kernel.DEPTH]:
-                break
+    machine.memory[: len(sizes)] = known[-1]
+    while found <= limit and spare > 0:
+        new, tries = kernel.count_states(machine, commands, work, census, _ROUND)
+        found, spare = found + new, min(spare + _TRIES_PER_STATE * new - max(tries, _LEAST_TRIES), _PATIENCE)
+        is_stuck = not census.progress[kernel.DEPTH]
+        if not is_stuck:
             starts.append(machine.memory[: len(sizes)].copy())
-    return False
+        if is_stuck or (tries > _POOR * new and not is_narrow):
+            machine.memory[: len(sizes)] = starts[random.integers(len(starts))]
+            census.habit[:] = random.integers(4, size=len(census.habit))
+            census.progress[:] = 0
+            census.progress[kernel.GROUP] = random.integers(len(commands.move_start) - 1)
+            census.progress[kernel.LEAP] = 2 ** random.integers(10) - 1
+    return found > limit
