@@ -5,35 +5,27 @@ bounds the robust one. Belief exploration bounds it in turn, starting from the f
 """
 
 from dataclasses import replace
-from typing import TypeAlias
 
-import numpy as np
-
-from robust_pomdp.model.arrays import Floats, Ints, starts
-from robust_pomdp.model.cases import Cases
-from robust_pomdp.model.family import Family
-from robust_pomdp.model.members import member_model
-from robust_pomdp.model.model import ConvexSets, Intervals, Model, Rewards, Sensor
-from robust_pomdp.model.normal_form import without_impossible_branches
-from robust_pomdp.model.objective import Direction, Objective
-from robust_pomdp.model.points import point_model
-from robust_pomdp.model.union import side_by_side
+from robust_pomdp.model.arrays import Ints
 from robust_pomdp.solvers.belief.explorer import Explorer
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.flow_model import solve_flow
+from robust_pomdp.solvers.controller.mixtures import (
+    Mixture,
+    Rows,
+    explorer_on,
+    has_beliefs,
+    labelled,
+    objective_on,
+)
 from robust_pomdp.solvers.interval.solve import solve_visible
-
-Mixture: TypeAlias = list[tuple[float, Ints]]  # weighted members, the heaviest first
-Rows: TypeAlias = tuple[Ints, Floats] | None  # uncertain branches and their chances; the rest are central
-
-_MIXED_BRANCHES = 200_000
 
 
 class Ceiling:
     def __init__(self, arena: Arena, precision: float, beliefs: bool) -> None:
         self._arena, self._precision = arena, precision
-        self._beliefs = beliefs and not isinstance(arena.family.quotient.row_sets, ConvexSets)
+        self._beliefs = beliefs and has_beliefs(arena)
         self._aimed: tuple[Mixture, Rows] | None = None
         self._solved: set[bytes] = set()  # members whose fully observed optimum is counted
         self.gain = arena.gain_range[0 if arena.opposed else 1]
@@ -58,7 +50,7 @@ class Ceiling:
         brief = budget.part(budget.remaining / 4)
         if aimed and arena.opposed:
             self._see_the_state(aimed[0][0][1], brief)
-            self.explorer = self._explorer(*aimed) if self._beliefs else None
+            self.explorer = explorer_on(arena, *aimed, self._precision) if self._beliefs else None
         elif aimed and not self._solved:
             self.gain = min(self.gain, solve_flow(arena, arena.flow, self._precision, brief)[1])
             self._solved.add(b"")
@@ -76,69 +68,8 @@ class Ceiling:
     def _see_the_state(self, member: Ints, budget: Budget) -> None:
         if member.tobytes() not in self._solved:
             self._solved.add(member.tobytes())
-            model = replace(self._labelled(self._arena.family, member), observations=None)
-            result = solve_visible(model, self._objective(model), precision=self._precision, budget=budget)
+            model = replace(labelled(self._arena.objective, self._arena.family, member), observations=None)
+            result = solve_visible(
+                model, objective_on(self._arena, model), precision=self._precision, budget=budget
+            )
             self._raise_to(result.upper if result.objective.agent == "max" else result.lower)
-
-    def _explorer(self, members: Mixture, rows: Rows) -> Explorer:
-        family = replace(self._arena.family, quotient=self._fixed(rows))
-        models: list[Model] = []
-        chances = []
-        for weight, member in members:
-            if sum(model.branch_count for model in models) <= _MIXED_BRANCHES:
-                models.append(without_impossible_branches(self._labelled(family, member)))
-                chances.append(weight * models[-1].initial_probabilities)
-        first = starts([model.state_count for model in models])
-        mixture = replace(
-            side_by_side(models, str) if len(models) > 1 or not models[0].observations else models[0],
-            initial_states=np.concatenate(
-                [m.initial_states + at for m, at in zip(models, first, strict=False)]
-            ),
-            initial_probabilities=np.concatenate(chances)
-            / sum(weight for weight, _ in members[: len(models)]),
-        )
-        return Explorer(mixture, self._objective(mixture), self._precision)
-
-    def _fixed(self, rows: Rows) -> Model:
-        """The quotient with one distribution in each row, and the rewards that suit nature."""
-        quotient, is_max = self._arena.family.quotient, self._arena.objective.nature == "max"
-
-        def end(part: Intervals | None) -> Intervals | None:
-            return part and Intervals.point(part.upper if is_max else part.lower)
-
-        rewards = {
-            name: Rewards(end(r.state), end(r.choice), end(r.branch)) for name, r in quotient.rewards.items()
-        }
-        model = replace(point_model(quotient), rewards=rewards)
-        if rows is None:
-            return model
-        seen, count = model.observations, model.branch_count
-        sensor = seen.source if seen and isinstance(seen.source, Sensor) else None
-        chances = np.append(model.probability.lower, sensor.probability.lower if sensor else [])
-        chances[rows[0]] = rows[1]
-        if seen and sensor:
-            seen = replace(seen, source=replace(sensor, probability=Intervals.point(chances[count:])))
-        return replace(model, probability=Intervals.point(chances[:count]), observations=seen)
-
-    def _labelled(self, family: Family, member: Ints) -> Model:
-        """The member, with the objective's conditions as its labels."""
-        objective, everywhere = self._arena.objective, np.ones(family.quotient.state_count, bool)
-        safe = everywhere if objective.safe is None else objective.safe.resolve(member) > 0
-        target = ~everywhere if objective.target is None else objective.target.resolve(member) > 0
-        if objective.kind == "stay":
-            safe, target = everywhere, ~safe
-        quotient = replace(family.quotient, labels={"safe": safe, "target": target})
-        return member_model(replace(family, quotient=quotient, labels={}), member)
-
-    def _objective(self, model: Model) -> Objective:
-        objective = self._arena.objective
-        nature: Direction = "max" if (self._arena.prize or self._arena.sign) > 0 else "min"
-        return replace(
-            objective,
-            kind="reach" if self._arena.prize else objective.kind,
-            agent="min" if nature == "max" else "max",
-            nature=nature,
-            target=None if objective.kind == "discounted" else Cases.fixed(model.labels["target"]),
-            safe=Cases.fixed(model.labels["safe"]) if self._arena.prize else None,
-            threshold=None,
-        )

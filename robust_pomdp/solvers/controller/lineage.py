@@ -9,7 +9,9 @@ from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.archive import Archive
 from robust_pomdp.solvers.controller.descent import Candidate, Descent, Schedule
 from robust_pomdp.solvers.controller.logits import lanes_for
+from robust_pomdp.solvers.controller.mixtures import has_beliefs
 from robust_pomdp.solvers.controller.scenarios import Member
+from robust_pomdp.solvers.controller.seeding import Seeder
 from robust_pomdp.solvers.controller.settings import SolverSettings
 from robust_pomdp.solvers.controller.working_set import Mapper, WorkingSet
 
@@ -33,9 +35,15 @@ class Lineage:
         self.steps = 0
         self._refined: Candidate | None = None
         self._suggested: tuple[float, Controller] | None = None
+        arena = self._softmax.ground.arena
+        seeds = settings.beliefs and arena.family.size > 1 and has_beliefs(arena)
+        self._seeder = Seeder(archive, random.spawn(1)[0]) if seeds else None
+        self._seeded: Descent | None = None
         self.begin(self._fresh(nodes), [], Schedule())
 
     def begin(self, logits: Floats, members: list[Member], schedule: Schedule) -> None:
+        if self._seeder:
+            self._seeder.abandon()
         ground = self._softmax.ground
         members = [*self._archive.members[-8:], *members[: 24 * self._archive.breadth]] or [
             (0,) * len(ground.options)
@@ -61,6 +69,13 @@ class Lineage:
     def advance(self, work: float, steps: float, budget: Budget, mapper: Mapper) -> None:
         steps += self.steps
         while work > 0 and self.steps < steps and not budget.spent:
+            if self._seeder and self._seeder.is_exploring:
+                done, seed = self._seeder.explore(work, budget)
+                work -= done
+                if seed:
+                    self.resume(seed)
+                    self._seeded = self.descent
+                continue
             descent, before = self.descent, self.descent.work
             self._seconds = self._seconds or budget.remaining
             began = budget.elapsed
@@ -83,11 +98,18 @@ class Lineage:
         ):
             self.resume(suggested[1])
             return
+        was_seeded = self.descent is self._seeded
+        if self._seeder:
+            self._seeder.book(last, self.descent.work, was_seeded=was_seeded)
+            if not was_seeded and self._seeder.begin_if_due(last, self.descent.work):
+                return
         doubled = min(2 * last.nodes, sizes[-1])
-        if (
-            last.nodes < doubled
-            and archive.advantage(last.gain, archive.best.get(last.nodes, last).gain) >= 0
-        ):
+        rivals = [
+            best
+            for nodes, best in archive.best.items()
+            if nodes == last.nodes or (was_seeded and nodes < last.nodes)
+        ]
+        if last.nodes < doubled and all(archive.advantage(last.gain, rival.gain) >= 0 for rival in rivals):
             self.begin(self._split(last.logits, doubled, 1.0), last.members, Schedule(decay=0.1))
             return
         leader = archive.leader()

@@ -27,7 +27,7 @@ class Patience:
     def is_over(self, gain: float, work: int, lineage: Lineage) -> bool:
         """`gain` is the best proved so far. `lineage` does the polishing."""
         archive = self._archive
-        if self.polish is lineage.descent:
+        if self.polish is lineage.descent and not self.polish.done:
             return False
         if archive.advantage(gain, self._gain) > (GAIN if self.polish is None else _SAME):
             self._gain, self._gained_at, self._fruitless = gain, work, 0

@@ -21,11 +21,12 @@ from robust_pomdp.solvers.controller.answer import ControllerResult, result_of
 from robust_pomdp.solvers.controller.archive import Archive
 from robust_pomdp.solvers.controller.arena import Arena, build_arena
 from robust_pomdp.solvers.controller.baseline import Baseline
-from robust_pomdp.solvers.controller.ceiling import Ceiling, Mixture
+from robust_pomdp.solvers.controller.ceiling import Ceiling
 from robust_pomdp.solvers.controller.certifier import Certifier
 from robust_pomdp.solvers.controller.descent import MIXED_MEMBERS, Candidate
 from robust_pomdp.solvers.controller.lineage import Lineage
 from robust_pomdp.solvers.controller.logits import Softmax
+from robust_pomdp.solvers.controller.mixtures import Mixture
 from robust_pomdp.solvers.controller.patience import Patience
 from robust_pomdp.solvers.controller.scenarios import Ground
 from robust_pomdp.solvers.controller.settings import SolverSettings

@@ -139,7 +139,9 @@ class Shortlist:
 
     def _is_promising(self, descent: Descent) -> bool:
         return (
-            descent.steps > 0 and self._archive.advantage(descent.against.gain, self._certifier.gain) > -GAIN
+            descent.steps > 0
+            and not descent.done
+            and self._archive.advantage(descent.against.gain, self._certifier.gain) > -GAIN
         )
 
     def _is_worth_the_work(self, cost: Cost, nodes: int) -> bool:
