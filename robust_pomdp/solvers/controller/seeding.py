@@ -13,9 +13,9 @@ from robust_pomdp.solvers.controller.archive import GAIN, Archive
 from robust_pomdp.solvers.controller.descent import Candidate
 from robust_pomdp.solvers.controller.mixtures import explorer_on
 
-_SHARE, _WINNING_SHARE = 0.25, 0.5  # of a worker's time; the second once a seed has beaten all before it
-_LEAST, _MOST = 50_000_000, 2_000_000_000  # work of one exploration
-_GROWTH = 1.5  # from one exploration to the next
+_SHARE, _WINNING_SHARE = 0.3, 0.5  # of a worker's time; the second once a seed has beaten all before it
+_LEAST, _MOST = 200_000_000, 2_000_000_000  # work of one exploration
+_GROWTH = 2  # from one exploration to the next
 _PRICE = 2  # of a unit of belief work, in those of a descent
 _OTHERS = 40  # random members, besides the worst
 _NODES = 16  # allowed whatever sizes have paid so far
@@ -47,7 +47,7 @@ class Seeder:
     def begin_if_due(self, last: Candidate, work: int) -> bool:
         """`work` is that of the last descent, and so a guess at that of the next."""
         planned = self._seeded_work + _PRICE * self._quota + work
-        if planned > self._share * (planned + self._other_work) + 4 * _PRICE * _LEAST:
+        if planned > self._share * (planned + self._other_work) + _PRICE * _LEAST:
             return False
         arena, random = self._archive.softmax.ground.arena, self._random
         worst = [(seats, np.array(member)) for seats, member in (self._archive.leader() or last).mixture]
