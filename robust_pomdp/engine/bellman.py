@@ -1,12 +1,13 @@
 """The agent's best choice against nature's best row, with every rounding error bounded."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from numba import uint64
+from numba import int64, uint64
 
 from robust_pomdp.engine.jit import Array, bare_inlined, bare_kernel
-from robust_pomdp.engine.rows import GIVEN, INTERVALS, crumb, worst_row
+from robust_pomdp.engine.prefetch import prefetch
+from robust_pomdp.engine.rows import GIVEN, INTERVALS, SHORT, crumb, within_intervals, within_set
 
 FREE, AGENT_HELD, BOTH_HELD = 0, 1, 2
 ROUNDING = 2.0**-53
@@ -30,6 +31,20 @@ class Game(NamedTuple):
     agent_maximises: bool
     nature_maximises: bool
     widest: int  # branches in the longest row
+    pivot: Array  # per choice, the place in its row that nature last filled: a guess that only saves time
+
+
+@bare_inlined
+def answer(game: Game, choice: int, first: int, count: int, values: Array, p: Array) -> float:
+    """Write to `p` nature's best distribution for the choice's row. Returns the doubt of `rows.worst_row`."""
+    sign = -1.0 if game.nature_maximises else 1.0
+    if game.kind != INTERVALS:
+        return within_set(game.kind, values, game.lower, first, count, game.radius[choice], sign, p)
+    guess = min(int64(game.pivot[choice]), count - 1) if count > SHORT else 0
+    doubt, guess = within_intervals(values, game.lower, game.upper, first, count, sign, guess, p)
+    if count > SHORT:
+        game.pivot[choice] = guess
+    return doubt
 
 
 @bare_inlined
@@ -71,6 +86,52 @@ def outclassed(game: Game, x: Array, origin: float, first: int, count: int, riva
     return game.kind != GIVEN and bound + 16 * crumb(count) * (size + abs(rival) + abs(origin)) < sign * rival
 
 
+@bare_inlined
+def _gain(
+    game: Game, x: Array, row: tuple[Any, ...], count: int, held: Array, values: Array, p: Array
+) -> tuple[float, float]:
+    """A bound on what a choice gains, and its doubt; NaN if it is plainly worse than the rival.
+
+    Nature's distribution goes to `p`. It is the `held` one, unless that is empty.
+    """
+    choice, first, high, low, side, drift, rival = row
+    reward = game.choice_reward[choice] if len(game.choice_reward) else 0.0
+    slack = (16 * ROUNDING if game.agent_maximises else -16 * ROUNDING) * abs(reward)
+    if not math.isnan(rival) and outclassed(
+        game, x, high + low, first, count, rival - drift - reward - slack
+    ):
+        return math.nan, 0.0
+    for i in range(uint64(count)):
+        t = uint64(game.successor[uint64(first) + i])
+        coarse, fine = x[t, 0] - high, x[t, 1] - low
+        paid = game.branch_reward[uint64(first) + i] if len(game.branch_reward) else 0.0
+        error = 8 * ROUNDING * (abs(coarse) + abs(fine) + abs(paid))
+        values[i] = game.discount * (coarse + fine) + paid + side * error
+    doubt = answer(game, choice, first, count, values, p)
+    if len(held):
+        for i in range(uint64(count)):
+            p[i] = held[i]
+    total, size = mean(values, p, count)
+    doubt += 3 * crumb(count) * (size + abs(reward)) + (TINY if size > 0 else 0.0)
+    return (total + reward + side * doubt) + drift, doubt
+
+
+@bare_inlined
+def _look_ahead(game: Game, x: Array, state: Array, choice: Array, hold: int, k: int) -> None:
+    """States come in no order that the processor could foresee, so their rows are sent for in stages."""
+    if k + uint64(8) < len(state):
+        prefetch(game.choice_start, state[k + uint64(8)])
+        prefetch(x, 2 * int64(state[k + uint64(8)]))
+        prefetch(game.branch_start, choice[k + uint64(8)])
+        s, c = uint64(state[k + uint64(2)]), choice[k + uint64(2)]
+        begin, end = (c, c + 1) if hold else (game.choice_start[s], game.choice_start[s + uint64(1)])
+        first = game.branch_start[uint64(begin)]
+        for line in range(min((game.branch_start[uint64(end)] - first + 7) >> 3, 32)):
+            prefetch(game.lower, first + 8 * line)
+            prefetch(game.upper, first + 8 * line)
+            prefetch(game.successor, first + 8 * line)
+
+
 @bare_kernel
 def improve(
     game: Game,
@@ -97,42 +158,37 @@ def improve(
     Given a copy of the values as `before`, the sweep raises `x` as it goes, so that later states choose
     with foresight. The gains are then those of the same moves at `before`, and prove nothing.
     """
-    choice_start, branch_start, successor, lower, upper, kind, radius = game[:7]
-    choice_reward, branch_reward, discount, agent_maximises, nature_maximises = game[7:12]
+    choice_start, branch_start, successor = game[:3]
+    discount, agent_maximises = game.discount, game.agent_maximises
     values, p = scratch[0], scratch[1]
     changes = 0
     for k in range(uint64(len(state))):
+        _look_ahead(game, x, state, choice, hold, k)
         s, place = uint64(state[k]), uint64(slot[k])
         high, low = x[s, 0], x[s, 1]
         decay = (1 - discount) * (high + low)
         # The discount itself may be a rounded decimal.
         drift = side * (ROUNDING * abs(high) + 8 * ROUNDING * abs(decay)) - decay if discount < 1 else 0.0
         kept, best, rival = choice[k], 0.0, 0.0
-        offset = choice_start[s] - 1
+        offset, held = (
+            choice_start[s] - 1,
+            chosen[place : place if hold != BOTH_HELD else uint64(len(chosen))],
+        )
         for turn in range(1 if hold else choice_start[s + uint64(1)] - offset):
             c = offset + turn if turn else kept
             if turn and c == kept:
                 continue
             first = branch_start[uint64(c)]
             count = branch_start[uint64(c + 1)] - first
-            reward = choice_reward[uint64(c)] if len(choice_reward) else 0.0
-            slack = (16 * ROUNDING if agent_maximises else -16 * ROUNDING) * abs(reward)
-            if turn and outclassed(game, x, high + low, first, count, rival - drift - reward - slack):
-                continue
-            for i in range(uint64(count)):
-                t = uint64(successor[uint64(first) + i])
-                coarse, fine = x[t, 0] - high, x[t, 1] - low
-                paid = branch_reward[uint64(first) + i] if len(branch_reward) else 0.0
-                error = 8 * ROUNDING * (abs(coarse) + abs(fine) + abs(paid))
-                values[i] = discount * (coarse + fine) + paid + side * error
-            reach = radius[uint64(c)] if kind != INTERVALS else 0.0
-            doubt = worst_row(kind, values, lower, upper, first, count, reach, nature_maximises, p)
-            if hold == BOTH_HELD:
-                for i in range(uint64(count)):
-                    p[i] = chosen[place + i]
-            total, size = mean(values, p, count)
-            doubt += 3 * crumb(count) * (size + abs(reward)) + (TINY if size > 0 else 0.0)
-            total = (total + reward + side * doubt) + drift
+            row = uint64(c), first, high, low, side, drift, rival if turn else math.nan
+            if count == 4:  # a constant length lets the compiler unroll the loops
+                total, doubt = _gain(game, x, row, int64(4), held, values, p)
+            elif count == 3:
+                total, doubt = _gain(game, x, row, int64(3), held, values, p)
+            elif count == 2:
+                total, doubt = _gain(game, x, row, int64(2), held, values, p)
+            else:
+                total, doubt = _gain(game, x, row, count, held, values, p)
             if turn == 0 or (total > rival if agent_maximises else total < rival):
                 best, choice[k], noise[k] = total, c, doubt
                 rival = max(best, _INERTIA * toll[k]) if agent_maximises else best

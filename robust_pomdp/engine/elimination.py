@@ -1,12 +1,14 @@
 """The linear equations of a fixed policy: state elimination, exact or as a preconditioner."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 from numba import int64, uint64
 
-from robust_pomdp.engine.jit import Array, fast_kernel, inlined, kernel
-from robust_pomdp.engine.krylov import fixed_point
+from robust_pomdp.engine.jit import Array, bare_inlined, bare_kernel, fast_kernel, kernel
+from robust_pomdp.engine.prefetch import prefetch
 
+_LONG = 8  # entries of a row from which its columns are worth keeping
 _LEAKING = 1e-4  # the share of a dropped flow that leaks, in case it was the only way out
 
 
@@ -27,6 +29,7 @@ class Factors(NamedTuple):
     column: Array
     weight: Array
     inverse: Array  # of each pivot
+    dropped: Array  # per row, the share of its flow that was left out when its columns were chosen
 
 
 @kernel
@@ -48,10 +51,15 @@ def assemble(
     start, column, weight, leak = chain
     size = uint64(0)
     for k in range(uint64(len(choice))):
+        if k + uint64(12) < len(choice):
+            prefetch(branch_start, choice[k + uint64(12)])
+            ahead = uint64(choice[k + uint64(4)])
+            for line in range(min((branch_start[ahead + uint64(1)] - branch_start[ahead] + 31) >> 4, 8)):
+                prefetch(successor, branch_start[ahead] + 16 * line)
         first, last = uint64(branch_start[uint64(choice[k])]), uint64(branch_start[uint64(choice[k] + 1)])
-        lost = 1 - discount
+        lost, place = 1 - discount, uint64(slot[k]) - first
         for b in range(first, last):
-            p, t = discount * chosen[uint64(slot[k]) + b - first], position[uint64(successor[b])]
+            p, t = discount * chosen[place + b], position[uint64(successor[b])]
             if t < 0:
                 lost += p
             elif p > 0 and t != int64(k):
@@ -73,7 +81,7 @@ def assemble(
     return not left
 
 
-@inlined
+@bare_inlined
 def _push(heap: Array, size: int, item: int) -> None:
     while size and heap[uint64((size - 1) >> 1)] > item:
         heap[uint64(size)] = heap[uint64((size - 1) >> 1)]
@@ -81,7 +89,7 @@ def _push(heap: Array, size: int, item: int) -> None:
     heap[uint64(size)] = item
 
 
-@inlined
+@bare_inlined
 def _pop(heap: Array, size: int) -> None:
     """Remove the least item, which leaves `size`."""
     item, at = heap[uint64(size)], 0
@@ -95,79 +103,149 @@ def _pop(heap: Array, size: int) -> None:
     heap[uint64(at)] = item
 
 
-@fast_kernel
-def eliminate(chain: Chain, drop: float, most: float, factors: Factors, work: Array, marks: Array) -> int:
+@bare_inlined
+def _weigh_row(
+    chain: Chain, i: int, model: Factors, factors: Factors, work: Array
+) -> tuple[float, float, int]:
+    """Give row `i` the columns that it has in the `model`, and find the flows to them.
+
+    Returns what leaks on the way, what comes through to the row itself or later ones, and the operations.
+    """
+    front, back, column, weight = factors[:4]
+    flow, leaks = work[0], work[1]
+    earlier, later = model.front[i + 1] - model.front[i], model.back[i] - model.back[i + 1]
+    front[i + 1], back[i + 1] = front[i] + earlier, back[i] - later
+    if front[i + 1] >= back[i + 1]:
+        return 0.0, 0.0, 0
+    for e in range(uint64(earlier)):
+        column[uint64(front[i]) + e] = j = model.column[uint64(model.front[i]) + e]
+        flow[uint64(j)] = 0.0
+    for e in range(uint64(later)):
+        column[uint64(back[i + 1]) + e] = j = model.column[uint64(model.back[i + 1]) + e]
+        flow[uint64(j)] = 0.0
+    flow[i], leak, operations = 0.0, 0.0, 0
+    for e in range(uint64(chain.start[i]), uint64(chain.start[i + 1])):
+        flow[uint64(chain.column[e])] += chain.weight[e]
+    for place in range(uint64(front[i]), uint64(front[i + 1])):
+        k = uint64(column[place])
+        factor = flow[k]
+        leak += factor * leaks[k]
+        operations += back[k] - back[k + uint64(1)]
+        for e in range(uint64(back[k + uint64(1)]), uint64(back[k])):
+            flow[uint64(column[e])] += factor * weight[e]
+    through = flow[i]
+    for e in range(uint64(back[i + 1]), uint64(back[i])):
+        through += flow[uint64(column[e])]
+    return leak, through, operations
+
+
+@bare_inlined
+def _find_row(
+    chain: Chain, i: int, least: float, factors: Factors, work: Array, marks: Array
+) -> tuple[float, float, int]:
+    """Give row `i` the columns that get a flow above `least`, and find those flows.
+
+    Returns what leaks on the way, what is left out, and the operations.
+    """
+    front, back, column, weight = factors[:4]
+    flow, leaks, seen, heap = work[0], work[1], marks[0], marks[1]
+    size, rest, seen[i] = int64(front[i]), int64(back[i]), i
+    leak = lost = 0.0
+    waiting = operations = 0
+    first, last = uint64(chain.start[i]), uint64(chain.start[i + 1])
+    columns, weights, factor = chain.column, chain.weight, 1.0
+    while True:
+        operations += int64(last - first)
+        if size + int64(last - first) >= rest:
+            size = rest
+            break
+        for e in range(first, last):
+            k, amount = uint64(columns[e]), factor * weights[e]
+            if seen[k] == i:
+                flow[k] += amount
+            elif amount < least:
+                lost += amount
+            else:
+                seen[k], flow[k] = i, amount
+                if int64(k) < i:
+                    _push(heap, waiting, int64(k))
+                    waiting += 1
+                else:
+                    rest -= 1
+                    column[uint64(rest)] = k
+        if not waiting:
+            break
+        column[uint64(size)] = k = uint64(heap[0])
+        waiting, size = waiting - 1, size + 1
+        _pop(heap, waiting)
+        columns, weights, factor = column, weight, flow[k]
+        leak += factor * leaks[k]
+        first, last = uint64(back[k + uint64(1)]), uint64(back[k])
+    end = uint64(back[i] - 1)
+    for e in range(uint64(rest), end):  # the nearest goes last, since substitution has to wait for it
+        column[e], column[end] = max(column[e], column[end]), min(column[e], column[end])
+    front[i + 1], back[i + 1] = size, rest
+    return leak, lost, operations
+
+
+@bare_kernel
+def eliminate(
+    chain: Chain, drop: float, most: float, model: Factors, factors: Factors, work: Array, marks: Array
+) -> int:
     """Eliminate the states in order. Returns the operations used, or -1 past `most` or out of room.
 
     Pivots are sums of what leaves a state, so nothing is subtracted and the rarest exit keeps its digits
     (Grassmann, Taksar and Heyman, 1985). Flows below `drop` times their row's are left out. They stay
     at their state instead, which keeps smooth errors right.
+
+    Finding a long row's columns costs far more than weighing them. So it keeps those that it has in the
+    `model`, unless that is empty or they now miss too much. Of a model's arrays, `front`, `back` and
+    `column` must be its own. `work` and `marks` are scratch: two rows each, one longer than the chain.
     """
-    front, back, column, weight, inverse = factors
+    front, back, column, weight, inverse, dropped = factors
     flow, leaks = work[0], work[1]
-    seen, heap, later = marks[0], marks[1], marks[2]
     for i in range(len(inverse)):
-        seen[i] = -1
-    size = operations = front[0] = 0
+        marks[0, i], flow[i] = -1, 0.0
+    operations = front[0] = 0
     back[0] = len(column)
     for i in range(len(inverse)):
-        leak, dropped, earlier_count, later_count = chain.leak[i], 0.0, 0, 0
-        least = 0.0
-        first, last = uint64(chain.start[i]), uint64(chain.start[i + 1])
-        for e in range(first, last):
-            least += drop * chain.weight[e]
-        seen[i] = i
-        columns, weights, factor = chain.column, chain.weight, 1.0
-        while True:
-            operations += int64(last - first)
-            for e in range(first, last):
-                j, amount = uint64(columns[e]), factor * weights[e]
-                if seen[j] == i:
-                    flow[j] += amount
-                elif amount < least:
-                    dropped += amount
-                else:
-                    seen[j], flow[j] = i, amount
-                    if int64(j) < i:
-                        _push(heap, earlier_count, int64(j))
-                        earlier_count += 1
-                    else:
-                        later[uint64(later_count)] = j
-                        later_count += 1
-            if size + later_count >= back[i] or operations > most:
-                return -1
-            if not earlier_count:
-                break
-            j = uint64(heap[0])
-            earlier_count -= 1
-            _pop(heap, earlier_count)
-            columns, weights, factor = column, weight, flow[j]
-            column[uint64(size)], weight[uint64(size)] = j, factor
-            size += 1
-            leak += factor * leaks[j]
-            first, last = uint64(back[j + uint64(1)]), uint64(back[j])
-        leak += _LEAKING * dropped
-        pivot = leak
-        for e in range(uint64(later_count)):
-            pivot += flow[uint64(later[e])]
-        inverse[i] = 1 / pivot if pivot > 0 else 0.0
-        leaks[i] = leak * inverse[i] if pivot > 0 else 1.0
-        front[i + 1], back[i + 1] = size, back[i] - later_count
-        for e in range(uint64(later_count)):
-            place = uint64(back[i + 1]) + e
-            column[place], weight[place] = later[e], flow[uint64(later[e])] * inverse[i]
+        moving, leak, fits = 0.0, 0.0, False
+        for e in range(uint64(chain.start[i]), uint64(chain.start[i + 1])):
+            moving += chain.weight[e]
+        if (
+            len(model.front)
+            and model.front[i + 1] - model.front[i] + model.back[i] - model.back[i + 1] >= _LONG
+        ):
+            leak, through, used = _weigh_row(chain, i, model, factors, work)
+            fits = leak + through >= moving * (1 - model.dropped[i] - 2 * drop)
+            dropped[i] = model.dropped[i]
+        if not fits:
+            leak, lost, used = _find_row(chain, i, drop * moving, factors, work, marks)
+            dropped[i] = lost / moving if lost else 0.0
+        operations += used
+        if front[i + 1] >= back[i + 1] or operations > most:
+            return -1
+        pivot = leak = leak + chain.leak[i] + _LEAKING * dropped[i] * moving
+        for e in range(uint64(back[i + 1]), uint64(back[i])):
+            pivot += flow[uint64(column[e])]
+        inverse[i] = scale = 1 / pivot if pivot > 0 else 0.0
+        leaks[i] = leak * scale if pivot > 0 else 1.0
+        for e in range(uint64(front[i]), uint64(front[i + 1])):
+            weight[e] = flow[uint64(column[e])] * scale
+        for e in range(uint64(back[i + 1]), uint64(back[i])):
+            weight[e] = flow[uint64(column[e])] * scale
     return operations
 
 
-@fast_kernel
+@kernel
 def substitute(factors: Factors, b: Array, scale: Array, x: Array) -> None:
     """Solve the eliminated equations for the right-hand side `b * scale`."""
-    front, back, column, weight, inverse = factors
+    front, back, column, weight, inverse, _ = factors
     for i in range(len(x)):
-        total = b[i] * scale[i]
+        total = b[i] * scale[i] * inverse[i]
         for e in range(uint64(front[i]), uint64(front[i + 1])):
             total += weight[e] * x[uint64(column[e])]
-        x[i] = total * inverse[i]
+        x[i] = total
     for done in range(len(x)):
         i = uint64(len(x) - 1 - done)
         total = x[i]
@@ -176,27 +254,84 @@ def substitute(factors: Factors, b: Array, scale: Array, x: Array) -> None:
         x[i] = total
 
 
-@inlined
-def _sweep(system: Any, y: Array, out: Array, affine: bool) -> None:
-    _correct(system[0], system[1], system[2], system[3], system[4], y, out, 1.0 if affine else 0.0)
-
-
 @fast_kernel
-def _correct(
-    chain: Chain, factors: Factors, b: Array, tolerance: Array, x: Array, y: Array, out: Array, share: float
-) -> None:
-    substitute(factors, y, tolerance, x)
+def _apply(chain: Chain, x: Array, tolerance: Array, out: Array) -> None:
+    """The left-hand sides, in tolerances."""
     start, column, weight, leak = chain
-    for i in range(len(x)):
+    for i in range(len(leak)):
         total = leak[i] * x[i]
         for e in range(uint64(start[i]), uint64(start[i + 1])):
             total += weight[e] * (x[i] - x[uint64(column[e])])
-        out[i] = y[i] + (share * b[i] - total) / tolerance[i]
+        out[i] = total / tolerance[i]
+
+
+@fast_kernel
+def _project(a: Array, onto: Array) -> tuple[float, float]:
+    """The multiple of `onto` that is nearest to `a`, and the squared length of `onto`."""
+    overlap = length = 0.0
+    for i in range(len(a)):
+        overlap += a[i] * onto[i]
+        length += onto[i] * onto[i]
+    return overlap / length, length
+
+
+@fast_kernel
+def _subtract(out: Array, factor: float, a: Array) -> int:
+    """Returns how many entries are then not within 1."""
+    excess = 0
+    for i in range(len(a)):
+        out[i] -= factor * a[i]
+        excess += not abs(out[i]) <= 1
+    return excess
 
 
 @fast_kernel
 def refine(
-    chain: Chain, factors: Factors, b: Array, tolerance: Array, y: Array, x: Array, max_sweeps: int
+    chain: Chain,
+    factors: Factors,
+    b: Array,
+    tolerance: Array,
+    x: Array,
+    most: int,
+    space: Array,
+    small: Array,
 ) -> tuple[bool, int]:
-    """Find `x` that meets each equation to its tolerance. `y` starts as `b / tolerance`."""
-    return fixed_point(_sweep, (chain, factors, b, tolerance, x), y, 1.0, 0.0, max_sweeps)
+    """Move `x` from 0 until it meets each equation to its tolerance. Returns success and the sweeps used.
+
+    The method is GCR (Eisenstat, Elman and Schultz, 1983), restarted. For `n` directions, `space` has
+    `2 * n + 1` rows as long as the chain, and `small` is `n + 1` by `n`.
+    """
+    count, directions = len(b), small.shape[1]
+    residual, stride = space[0], small[directions]
+    sweeps = 0
+    while True:
+        if sweeps:
+            _apply(chain, x, tolerance, residual)
+        excess, left = 0, 0.0
+        for i in range(count):
+            residual[i] = b[i] / tolerance[i] - (residual[i] if sweeps else 0.0)
+            excess += not abs(residual[i]) <= 1
+            left += residual[i] * residual[i]
+        if not excess or sweeps >= most or not left < math.inf:
+            return not excess, sweeps
+        used, source = 0, residual
+        while excess and used < directions and sweeps < most:
+            direction, image = space[2 * used + 1], space[2 * used + 2]
+            substitute(factors, source, tolerance, direction)
+            _apply(chain, direction, tolerance, image)
+            sweeps += 1
+            for j in range(used):
+                small[used, j], _ = _project(image, space[2 * j + 2])
+                _subtract(image, small[used, j], space[2 * j + 2])
+            stride[used], length = _project(residual, image)
+            if not 0 < length < math.inf:
+                break
+            excess = _subtract(residual, stride[used], image)
+            removed = stride[used] ** 2 * length
+            # A residual that has hardly moved would give the same direction again.
+            source = residual if removed > left / 100 else image
+            left, used = max(left - removed, 0.0), used + 1
+        for k in range(used - 1, -1, -1):
+            _subtract(x, -stride[k], space[2 * k + 1])
+            for j in range(k):
+                stride[j] -= stride[k] * small[k, j]

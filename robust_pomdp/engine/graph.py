@@ -6,6 +6,7 @@ import numpy as np
 from numba import int64, uint64
 
 from robust_pomdp.engine.jit import Array, kernel
+from robust_pomdp.engine.prefetch import prefetch
 from robust_pomdp.engine.rows import INTERVALS, KL, L1, crumb
 
 
@@ -95,6 +96,9 @@ def attract(
     while head < size:
         reached = uint64(queue[head])
         head += 1
+        if head + 8 < size:
+            prefetch(start, queue[head + 8])
+            prefetch(entry, start[uint64(queue[head + 3])])
         for e in range(uint64(start[reached]), uint64(start[reached + uint64(1)])):
             way = entry[e]
             c = uint64(way if way >= 0 else branch_owner[~way])
@@ -116,14 +120,18 @@ def attract(
 
 
 @kernel
-def components(start: Array, column: Array, component: Array, finished: Array, work: Array) -> None:
+def components(
+    start: Array, column: Array, largest: int, component: Array, finished: Array, work: Array
+) -> int:
     """Number the strongly connected components so that edges lead to equal or lower numbers (Tarjan).
 
-    `finished` lists the nodes in depth-first post-order. `work` is scratch, four rows of one per node.
+    Only the nodes whose `component` comes as -1 count. `finished` lists them in depth-first post-order.
+    Returns how many it lists: not all, if a component shows more than `largest`. `work` is scratch, four
+    rows of one per node.
     """
     low, path, cursor, waiting = work[0], work[1], work[2], work[3]
     for node in range(len(component)):
-        component[node] = low[node] = -1
+        low[node] = component[node]
     found = done = height = 0
     for root in range(len(component)):
         level, node = -1, root
@@ -134,14 +142,16 @@ def components(start: Array, column: Array, component: Array, finished: Array, w
                 low[node], waiting[height] = height, node
                 height += 1
             node = path[level]
-            if cursor[level] < start[node + 1]:
-                other = column[cursor[level]]
-                if low[other] < 0:
-                    node = other
-                    continue
-                cursor[level] += 1
-                if component[other] < 0:
-                    low[node] = min(low[node], low[other])
+            e, last, least = uint64(cursor[level]), uint64(start[node + 1]), low[node]
+            while e < last and low[uint64(column[e])] >= 0:
+                other = uint64(column[e])
+                least = min(least, low[other] if component[other] < 0 else least)
+                e += uint64(1)
+            cursor[level], low[node] = e, least
+            if height - least > largest:
+                return done
+            if e < last:
+                node = column[e]
                 continue
             level -= 1
             finished[done] = node
@@ -151,6 +161,7 @@ def components(start: Array, column: Array, component: Array, finished: Array, w
                     height -= 1
                     component[waiting[height]] = found
                 found += 1
+    return done
 
 
 @kernel

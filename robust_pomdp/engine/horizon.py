@@ -6,9 +6,9 @@ from typing import cast
 import numpy as np
 from numba import int64, uint64
 
-from robust_pomdp.engine.bellman import Game, mean, outclassed
+from robust_pomdp.engine.bellman import Game, answer, mean, outclassed
 from robust_pomdp.engine.jit import Array, bare_inlined, bare_inner, bare_kernel
-from robust_pomdp.engine.rows import INTERVALS, crumb, worst_row
+from robust_pomdp.engine.rows import INTERVALS, crumb
 
 BLOCK = 64  # states that are recomputed, or skipped, together
 FAINT = 1e-200  # smaller probabilities are raised to this, so that 0 means impossible
@@ -195,11 +195,11 @@ def step_back(
     and `pivots`, per choice, which start as UNKNOWN. Where signs are mixed, `bulk` is at least the size of
     any value plus a step's reward; otherwise it is 0.
     """
-    choice_start, branch_start, _, lower, upper, kind, radius = game[:7]
+    choice_start, branch_start = game[:2]
     choice_reward, branch_reward, _, agent_maximises, nature_maximises = game[7:12]
     values, p, paying = scratch[0], scratch[1], len(branch_reward) > 0
     sign, opposed = 1.0 if agent_maximises else -1.0, agent_maximises != nature_maximises
-    is_ball = kind != INTERVALS
+    is_ball = game.kind != INTERVALS
     absolute = relative = 0.0
     switches = 0
     for block in blocks:
@@ -237,8 +237,7 @@ def step_back(
                 if stale:
                     for i in range(uint64(count)):
                         values[i] = _successor_value(game, flat, uint64(first) + i, paying)
-                    reach = radius[uint64(c)] if is_ball else 0.0
-                    doubt = worst_row(kind, values, lower, upper, first, count, reach, nature_maximises, p)
+                    doubt = answer(game, uint64(c), first, count, values, p)
                     total, size = mean(values, p, count)
                     pivots[uint64(c)] = _remember(game, values, p, first, count, leaning)
                 if chances and not FAINT < total < 1 - 1e-6:

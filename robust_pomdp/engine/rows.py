@@ -8,6 +8,7 @@ from robust_pomdp.engine.jit import Array, bare_inlined, bare_inner, fast_kernel
 
 INTERVALS, L1, KL = 0, 1, 2
 GIVEN = 3  # a distribution that another solver found best, to within `radius` times the values' size
+SHORT = 4  # branches up to which all pairs are compared, and no guess is of use
 HUGE = 1e250  # a value beyond this counts as infinite
 
 
@@ -29,15 +30,14 @@ def _room_around(values: Array, room: Array, count: int, sign: float, pivot: flo
 
 
 @bare_inner
-def _pour(values: Array, room: Array, count: int, sign: float, mass: float) -> float:
+def _pour(values: Array, room: Array, count: int, sign: float, mass: float, at: int) -> tuple[float, int]:
     """Pour `mass` into the branches by rising `sign * values`, and overwrite `room` with what each gets.
 
-    A weighted selection finds the last value to get any, without sorting. Returns that value where
-    rounding cannot have changed which it is, and otherwise NaN.
+    A weighted selection finds the last value to get any, without sorting, and tries the one `at` first.
+    Returns that value (NaN where rounding may have changed which it is) and its place.
     """
     tolerance = crumb(count)
     floor = ceiling = math.nan  # values known to be filled, and known to get nothing
-    at = count // 2
     while True:
         pivot = sign * values[uint64(at)]
         below, level = _room_around(values, room, count, sign, pivot)
@@ -65,7 +65,7 @@ def _pour(values: Array, room: Array, count: int, sign: float, mass: float) -> f
             left -= room[i]
         else:
             room[i] = room[i] if sign * values[i] < pivot else 0.0
-    return pivot if settled else math.nan
+    return pivot if settled else math.nan, at
 
 
 @bare_inlined
@@ -86,9 +86,13 @@ def _pour_short(
 
 
 @bare_inlined
-def _within_intervals(
-    values: Array, lower: Array, upper: Array, first: int, count: int, sign: float, out: Array
-) -> float:
+def within_intervals(
+    values: Array, lower: Array, upper: Array, first: int, count: int, sign: float, guess: int, out: Array
+) -> tuple[float, int]:
+    """As `worst_row`, for the least mean of `sign * values`. Also returns a `guess` for the row's next turn.
+
+    A long row is quickest if the last branch to be filled is the one guessed.
+    """
     mass, pivot = 1.0, math.nan
     for i in range(uint64(count)):
         mass -= lower[uint64(first) + i]
@@ -104,16 +108,16 @@ def _within_intervals(
     else:
         for i in range(uint64(count)):
             out[i] = upper[uint64(first) + i] - lower[uint64(first) + i]
-        pivot = _pour(values, out, count, sign, mass)
+        pivot, guess = _pour(values, out, count, sign, mass, guess)
     for i in range(uint64(count)):
         out[i] += lower[uint64(first) + i]
     if not math.isnan(pivot):
-        return crumb(count) * abs(pivot)
+        return crumb(count) * abs(pivot), guess
     doubt = 0.0
     for i in range(uint64(count)):
         room = min(crumb(count), upper[uint64(first) + i] - lower[uint64(first) + i])
         doubt += room * abs(values[i]) if (out[i] > 0) & (room > 0) else 0.0
-    return doubt
+    return doubt, guess
 
 
 @bare_inner
@@ -124,7 +128,7 @@ def _within_l1(values: Array, count: int, radius: float, sign: float, out: Array
         if sign * values[i] < sign * values[best]:
             best = i
     moved = min(radius / 2, 1.0)
-    _pour(values, out, count, sign, 1 - moved)
+    _pour(values, out, count, sign, 1 - moved, count // 2)
     out[best] += moved
     return crumb(count) * _largest(values, out, count)
 
@@ -195,6 +199,22 @@ def _within_kl(
 
 
 @bare_inlined
+def within_set(
+    kind: int, values: Array, centre: Array, first: int, count: int, radius: float, sign: float, out: Array
+) -> float:
+    """As `worst_row`, for the least mean of `sign * values` in any set but intervals."""
+    for i in range(count):
+        out[i] = centre[first + i]
+    if radius == 0:
+        return 0.0
+    if kind == GIVEN:
+        return radius * _largest(values, out, count)
+    if kind == L1:
+        return _within_l1(values, count, radius, sign, out)
+    return _within_kl(values, centre, first, count, radius, sign, out)
+
+
+@bare_inlined
 def worst_row(
     kind: int,
     values: Array,
@@ -215,13 +235,5 @@ def worst_row(
     """
     sign = -1.0 if maximise else 1.0
     if kind == INTERVALS:
-        return _within_intervals(values, lower, upper, first, count, sign, out)
-    for i in range(count):
-        out[i] = lower[first + i]
-    if radius == 0:
-        return 0.0
-    if kind == GIVEN:
-        return radius * _largest(values, out, count)
-    if kind == L1:
-        return _within_l1(values, count, radius, sign, out)
-    return _within_kl(values, lower, first, count, radius, sign, out)
+        return within_intervals(values, lower, upper, first, count, sign, count // 2, out)[0]
+    return within_set(kind, values, lower, first, count, radius, sign, out)

@@ -29,3 +29,25 @@ def test_near_ties_are_settled_in_few_passes(tmp_path):
         result = solve_visible(model, rp.read_objectives(model, "Rmin=? [ F day=446 ]")[0])
     assert result.status == "converged"
     assert result.iterations < 100
+
+
+GAMBLE = """mdp
+module gamble
+  turn : [0..150];
+  wealth : [0..150] init 75;
+  [small] turn<150 -> [0.49,0.51] : (turn'=turn+1) & (wealth'=min(wealth+1,150))
+    + [0.49,0.51] : (turn'=turn+1) & (wealth'=max(wealth-1,0));
+  [large] turn<150 -> [0.29,0.31] : (turn'=turn+1) & (wealth'=min(wealth+4,150))
+    + [0.69,0.71] : (turn'=min(turn+2,150)) & (wealth'=max(wealth-2,0));
+endmodule
+label "won" = turn=150 & wealth>=75;
+"""
+
+
+def test_a_model_without_cycles_is_solved_in_few_passes(tmp_path):
+    (path := tmp_path / "gamble.prism").write_text(GAMBLE)
+    model = rp.load(path)
+    result, induction = (rp.solve(model, f'Pmax=? [ F{steps} "won" ]') for steps in ("", "<=150"))
+    assert result.status == "converged"
+    assert result.lower <= induction.upper and induction.lower <= result.upper
+    assert result.iterations <= 10

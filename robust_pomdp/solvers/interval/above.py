@@ -19,6 +19,7 @@ _REACH = 16.0
 _PASSES = 200
 _CYCLING = 30  # passes after which values may only rise
 _FEW = 100  # one state in so many may gain for the trouble to count as local
+_TIES = 10  # if one state in so many changes its choice for the bonus alone, lingering is likely
 _NEARBY = 16  # one state in so many is then worked on
 _LOCAL_PASSES = 64
 _CRAWL = 6  # passes after which changes are carried along whole paths
@@ -95,7 +96,7 @@ def _iterate_nearby(it: Iteration, gaining: Ints, bonus: Floats, allowance: Floa
 
 def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
     """Raise the values until they are proved. To earn more bonuses than the `allowance` is to linger."""
-    plateaus, nothing = None, np.zeros(len(bonus))
+    plateaus, nothing, suspect = None, np.zeros(len(bonus)), False
     for turn in range(_PASSES):
         earlier = it.moves() if it.game.nature_maximises else None
         changes = it.improve(1.0, FREE, nothing)
@@ -108,6 +109,7 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
             _iterate_nearby(it, gaining, bonus, allowance)
             continue
         content = it.gain <= 0
+        suspect |= it.is_large and turn == 0 and changes > len(bonus) // _TIES
         if turn >= _CRAWL and changes and it.is_large:
             changes += it.improve_along_paths(1.0, nothing)
         if earlier:  # like the agent, nature moves only to gain, or plateaus would leapfrog for ever
@@ -132,13 +134,17 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
         if turn >= _CYCLING or (turn < _CRAWL and len(gaining) <= len(leaders) // 500):  # only raise
             excess *= excess > wanted / 2
         familiar = turn > 0 and it.is_familiar(changes)
-        rise = it.linear.solve(chain, excess, tolerance, familiar)
-        if turn >= _CYCLING or (np.abs(rise) > limit).any():
-            faded = it.linear.solve(chain, fading, tolerance / limit / 8, True)
+        # Where lingering is likely, look for it first: it would make the rise useless.
+        rise = None if suspect else it.linear.solve(chain, excess, tolerance, familiar)
+        if rise is None or turn >= _CYCLING or (np.abs(rise) > limit).any():
+            faded = it.linear.solve(chain, fading, tolerance / limit / 8, familiar or rise is not None)
             if (lingering := faded > 1 / 4).any():
                 if not plateaus.join(chain, root, lingering, bonus[leaders], limit):
                     allowance = 16 * allowance
+                suspect = it.is_large
                 continue
+        if rise is None:
+            rise, suspect = it.linear.solve(chain, excess, tolerance, True), False
         it.shift(rise[plateaus.group])
         plateaus.reach = max(plateaus.reach / 9, _REACH)
     return False

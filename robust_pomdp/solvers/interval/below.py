@@ -94,7 +94,7 @@ class Settling:
             hold = self._careful_hold(hold, unsettled) if pace.careful else AGENT_HELD if enough else FREE
             nearly_done = self._toll is tolls.final and (enough or changes <= len(values) // 500)
             foresee = it.is_large and not hurried and (pace.crawling or not (pace.careful or nearly_done))
-            foresee &= not enough
+            foresee &= not enough and (opening or changes > 0 or not it.problem.is_layered)
         return False
 
     def _improve(self, hold: int, foresee: bool, crawling: bool) -> int:
@@ -110,9 +110,10 @@ class Settling:
     ) -> tuple[float, bool]:
         """Lower the toll and solve for the moves' values. Returns the residual, and whether it mattered."""
         it, tolls, exact = self._iteration, self._tolls, self._iteration.linear.is_exact
-        scale, miss = tolls.scale(values), np.abs(it.gain - self._toll - it.noise)
+        scale, owed = tolls.scale(values), self._toll + it.noise
+        miss = np.abs(it.gain - owed)
         slight = tolls.share or _SLIGHT * width
-        allowed = 0.9 * (self._toll + it.noise) if self._toll is tolls.final else slight * scale + it.noise
+        allowed = 0.9 * owed if self._toll is tolls.final else slight * scale + it.noise
         largest = (miss * (miss > allowed)).max()
         blurred = scale + largest  # small values wait until the larger errors are gone
         miss /= blurred

@@ -63,6 +63,7 @@ def game_of(model: Model, objective: Objective, sign: int) -> Game:
         (objective.agent == "max") == (sign > 0),
         (objective.nature == "max") == (sign > 0),
         int(np.diff(model.branch_start).max()),
+        np.zeros(model.choice_count, np.uint16),
     )
 
 
@@ -83,6 +84,11 @@ def restricted(game: Game, choice: Ints) -> Game:
         choice_reward=taken(game.choice_reward, choice),
         branch_reward=taken(game.branch_reward, branches),
     )
+
+
+def edge_starts(game: Game) -> Ints:
+    """Where each state's successors begin, whatever its choice."""
+    return game.branch_start[game.choice_start].astype(np.int32)
 
 
 def branches_paying(game: Game, test: Callable[[Floats], Mask]) -> Mask:

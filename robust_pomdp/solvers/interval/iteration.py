@@ -11,7 +11,7 @@ from robust_pomdp.engine.elimination import Chain
 from robust_pomdp.model.arrays import Floats, Ints, Mask, starts
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval import linear
-from robust_pomdp.solvers.interval.game import Workers
+from robust_pomdp.solvers.interval.game import Workers, edge_starts
 from robust_pomdp.solvers.interval.problem import Problem
 
 SMALLEST = 1e-270  # values are not told apart below this
@@ -67,8 +67,10 @@ class Iteration:
         """Let the players answer the values; see `bellman.improve`."""
         self.passes += 1
         self.game = self.problem.answering(self.problem.game, self.x)
+        # Foresight carries a change of plan through all layers at once, but not from core to core.
+        share = 0.0 if foresee and self.problem.is_layered else 1.0
         return sum(
-            self._workers.map(lambda k: self._improve(k, self.x, side, hold, toll, foresee), len(toll))
+            self._workers.map(lambda k: self._improve(k, self.x, side, hold, toll, foresee), len(toll), share)
         )
 
     def improve_along_paths(self, side: float, toll: Floats) -> int:
@@ -143,7 +145,6 @@ class Iteration:
 
     @cached_property
     def _successors_first(self) -> Ints:
-        start = self.game.branch_start[self.game.choice_start].astype(np.int32)
-        component, finished = linear.components(start, self.game.successor)
+        component, finished = linear.components(edge_starts(self.game), self.game.successor)
         order = self.position[finished[np.argsort(component[finished], kind="stable")]]
         return order[order >= 0]

@@ -14,10 +14,19 @@ from robust_pomdp.model.arrays import Floats, Ints, Mask
 from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
-from robust_pomdp.solvers.interval.game import Answering, branches_paying, negligible, reward_range, unchanged
+from robust_pomdp.solvers.interval import linear
+from robust_pomdp.solvers.interval.game import (
+    Answering,
+    branches_paying,
+    edge_starts,
+    negligible,
+    reward_range,
+    unchanged,
+)
 from robust_pomdp.solvers.interval.regions import Graph
 
 LOST = -1e300  # stands for minus infinity, so that differences stay numbers
+_LAYERS = 16  # a component is small if it has at most one in so many of the states
 _STEP = 1e150  # of nearness, which outweighs any reward
 
 
@@ -35,6 +44,7 @@ class Problem:
     ceiling: float
     negligible: float = 0.0
     answering: Answering = unchanged
+    is_layered: bool = False  # its components are small, and `open` has each after those it leads to
 
 
 def sign_of(objective: Objective) -> int:
@@ -53,10 +63,25 @@ def ends_of(objective: Objective, count: int) -> tuple[Mask, Mask]:
 def problem_of(game: Game, objective: Objective, model: Model) -> Problem:
     target, moving = ends_of(objective, model.state_count)
     if objective.kind == "discounted":
-        return _discounted(game, moving)
+        return _layered(_discounted(game, moving))
     if objective.kind == "reward":
-        return _until_target(game, target, moving, model)
-    return _reaching(game, target, moving, -1.0 if objective.kind == "stay" else 0.0)
+        return _layered(_until_target(game, target, moving, model))
+    return _layered(_reaching(game, target, moving, -1.0 if objective.kind == "stay" else 0.0))
+
+
+def _layered(problem: Problem) -> Problem:
+    """A large game of small strongly connected components is best solved one after another."""
+    game, states = problem.game, problem.open
+    if len(states) <= linear.MEDIUM:
+        return problem
+    is_open = np.zeros(len(game.choice_start) - 1, bool)
+    is_open[states] = True
+    component, finished = linear.components(
+        edge_starts(game), game.successor, is_open, len(states) // _LAYERS
+    )
+    if len(finished) < len(states):
+        return problem
+    return replace(problem, open=states[np.argsort(component[states], kind="stable")], is_layered=True)
 
 
 def _reaching(game: Game, target: Mask, moving: Mask, floor: float) -> Problem:
