@@ -111,7 +111,7 @@ def simplify(
         raise InputError("a state policy is deterministic and has no nodes, so there is nothing to simplify")
     require_room_to_solve(model, objective, policy.nodes)
     family = as_members(model)
-    warm_up(parts_for(model, objective, "certify"))
+    warm_up([*parts_for(model, objective, "certify"), "ranking"])
     with (budget := Budget(time_limit or SEARCH_SECONDS)).catching_interrupts():
         original = evaluate_controller(family, objective, policy, precision, budget)
         return simplify_controller(original, tolerance, precision, budget)

@@ -13,7 +13,7 @@ from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.uncertainty import is_uncertain
 
 Job: TypeAlias = Literal["visible", "certify", "search"]
-Part: TypeAlias = Literal["unbounded", "bounded", "beliefs", "proofs", "gradients", "steering"]
+Part: TypeAlias = Literal["unbounded", "bounded", "beliefs", "proofs", "ranking", "gradients", "steering"]
 
 
 def parts_for(model: Model | Family, objective: Objective, job: Job) -> list[Part]:
@@ -41,6 +41,8 @@ def _load(part: Part) -> None:
 
     if part == "proofs":
         rehearsal.prove()
+    elif part == "ranking":
+        rehearsal.rank()
     elif part == "beliefs":
         rehearsal.explore()
     else:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 
 import robust_pomdp as rp
 from robust_pomdp.formats.controller_file import to_text
+from robust_pomdp.solvers.controller.logits import Softmax
+from robust_pomdp.solvers.controller.scenarios import Ground
 
 ROOT = Path(__file__).parents[2]
 ROCK = ROOT / "models" / "rock-grid"
@@ -178,3 +181,67 @@ def test_a_controller_for_the_centre_model_does_not_displace_robust_training():
     phases = ["meet", "sense", "climb", "fly"]
     always_climb = rp.tabulate(model, lambda seen: "" if seen["passed"] else phases[seen["phase"]])
     assert rp.solve(model, iterations=150).upper <= rp.evaluate(model, always_climb).upper * (1 + 1e-6) < 100
+
+
+CORRIDOR = """pomdp
+hole int length in {7..9};
+hole int side in {0, 1};
+observable "cue" = x=0 ? 1+side : 0;
+observable "junction" = x=length;
+observable "over" = end>0;
+module m
+  x : [0..9];
+  end : [0..2];
+  [on] x<length & end=0 -> 0.99 : (x'=x+1) + 0.01 : (end'=2);
+  [back] x<length & end=0 -> 0.99 : (x'=max(x-1,0)) + 0.01 : (end'=2);
+  [left] x=length & end=0 -> (end'=1+side);
+  [right] x=length & end=0 -> (end'=2-side);
+endmodule
+"""
+
+
+def test_keeps_a_cue_along_a_corridor(tmp_path):
+    result = rp.solve(sketch(tmp_path, CORRIDOR), "Pmax=? [ F end=1 ]", iterations=1500)
+    assert result.value == pytest.approx(0.99**9, rel=1e-4)
+
+
+@pytest.mark.parametrize("may_skip_the_rest", [False, True])
+def test_training_keeps_the_node_updates_of_steps_without_a_choice(tmp_path, may_skip_the_rest):
+    # The rest is determined by the step before or, if it may be skipped, revealed by the step after.
+    family = sketch(
+        tmp_path,
+        f"""pomdp
+        hole double luck in {{0.1, 0.2}};
+        observables phase endobservables
+        module m
+          phase : [0..3];
+          [go] phase=0 -> {"0.5 : true + 0.5 :" * may_skip_the_rest} (phase'=1);
+          [stay] phase=0 -> true;
+          [rest] phase=1 -> (phase'=2);
+          [a] phase=2 -> luck : (phase'=3) + 1-luck : (phase'=0);
+          [b] phase=2 -> 0.9 : (phase'=3) + 0.1 : (phase'=0);
+        endmodule
+        rewards true : 1; endrewards""",
+    )
+    random, goal = np.random.default_rng(0), "Rmin=? [ F phase=3 ]"
+    rules = [
+        {
+            "node": node,
+            "observation": {"phase": phase},
+            "choices": [
+                {"action": action, "next": after, "probability": chance}
+                for (action, after), chance in zip(
+                    product(actions, range(3)), random.dirichlet([0.3] * 3 * len(actions)), strict=True
+                )
+            ],
+        }
+        for node in range(3)
+        for phase, actions in enumerate((["go", "stay"], ["rest"], ["a", "b"]))
+    ]
+    head = {"format": "robust-pomdp-controller", "version": 1, "nodes": 3, "initial_node": 2}
+    (tmp_path / "given.json").write_text(json.dumps(head | {"rules": rules}))
+    given = rp.evaluate(family, tmp_path / "given.json", goal)
+    softmax = Softmax(Ground(given.arena))
+    assert [bool(merge.later) for merge in softmax.ground.merges] == [may_skip_the_rest]
+    start = softmax.controller(softmax.chances(softmax.logits_of(given.policy, -40.0)))
+    assert rp.evaluate(family, start, goal).value == pytest.approx(given.value, rel=1e-5)

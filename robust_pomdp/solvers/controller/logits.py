@@ -99,7 +99,7 @@ class Softmax:
             update, moves = chances[first[seen]], gather(first, np.array(later, np.int64))[1]
             update = update + np.diag(update.sum(axis=0) == 0)
             chances[earlier], chances[moves] = update @ chances[earlier], chances[moves] @ update
-        order, initial = np.arange(nodes), chances[-1, :, 0].argmax()
+        order, initial = np.arange(nodes), int(chances[-1, :, 0].argmax())
         order[[0, initial]] = initial, 0
         trained = chances[:-1][~self.ground.quiet[owners(first)]]
         return np.log(trained[:, order][:, :, order] + np.exp(floor))

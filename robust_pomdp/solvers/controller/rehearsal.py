@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from robust_pomdp.engine.box import rough_visits
+from robust_pomdp.engine.flow import cut_cycles
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.family import Hole
 from robust_pomdp.model.matrices import from_arrays
@@ -24,6 +26,11 @@ def prove() -> None:
     names = family.observation_names, family.quotient.actions
     uniform = Controller.of(1, 0, *names, seen, node, family.action, node, node + 1.0)
     evaluate_controller(family, arena.objective, uniform, 1e-2, Budget())
+
+
+def rank() -> None:
+    flow = _arena(0.0).flow
+    rough_visits(flow, *cut_cycles(flow), 1)
 
 
 def train(*, is_uncertain: bool) -> None:

@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import zip_longest
+from dataclasses import dataclass, replace
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.family import Hole
-from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.budget import Budget, thread_pool
 from robust_pomdp.solvers.controller.answer import ControllerResult
-from robust_pomdp.solvers.controller.boxes import Box, Relaxation
+from robust_pomdp.solvers.controller.boxes import Relaxation
 from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
+from robust_pomdp.solvers.controller.worst_member import whole_box
 
 MEMBERS = 4096  # the largest sample
 _OPTIONS = 25  # of one hole that are tried, evenly spaced
 _PRECISION = 1e-5
+_GUESS = 1e-3  # the precision of the values that members start from
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +76,11 @@ def member_spread(result: ControllerResult, budget: Budget, seed: int = 0) -> Sp
         members = numbers[:, None] // strides % np.array(sizes, np.int64)
     else:
         members = generator.integers(sizes, size=(MEMBERS, len(sizes)))
-    values: list[float] = []
-    while len(values) < len(members) and (value := value_of(members[len(values)])) is not None:
-        values.append(value)
+    with thread_pool() as pool:
+        try:
+            values = list(takewhile(lambda value: value is not None, pool.map(value_of, members)))
+        finally:
+            pool.shutdown(cancel_futures=True)
     return Spread(members[: len(values)], np.array(values), len(values) < family.size)
 
 
@@ -110,13 +114,15 @@ def _trials(effect: HoleEffect) -> list[int]:
 def _valuer(result: ControllerResult, budget: Budget) -> Callable[[Ints], float | None]:
     """A member's value, or None once the budget is spent."""
     arena = result.arena
-    flow = ClosedLoop.of(arena, result.policy).flow
-    guess = np.zeros(len(flow.kind))
+    everyone = whole_box(ClosedLoop.of(arena, result.policy))
+    whole = Relaxation(arena, everyone, _GUESS, budget.part(budget.remaining / 10))
+    whole.tighten(-math.inf)  # each member starts from these values
 
     def value_of(member: Ints) -> float | None:
         if budget.spent:
             return None
-        box = Box(arena.box_of(member), flow, guess, arena.gain_range[1])
+        # Without visits it counts its own steps, on which the accuracy depends.
+        box = replace(whole.part(arena.box_of(member)), visits=None)
         relaxation = Relaxation(arena, box, _PRECISION, budget)
         relaxation.tighten(-math.inf)
         return None if budget.spent else arena.value(relaxation.upper)
