@@ -171,21 +171,22 @@ def _per_state(table: Cells, state: Ints, count: int, columns: list[str]) -> Cel
     """A row per state, with what any of its rows says in these columns."""
     facts, row_of = [], np.zeros(count, int)
     for column in columns:
-        given = np.flatnonzero(table.frame[column].is_not_null().to_numpy())
-        stated, first = np.unique(state[given], return_index=True)
-        row_of[stated] = given[first]
-        fact = table.frame[column].clear(count).scatter(stated, table.frame[column].gather(row_of[stated]))
-        table.refuse(
-            table.frame[column] != fact.gather(state), column, "differs from an earlier row of this state"
-        )
+        is_given = table.frame[column].is_not_null().to_numpy()
+        given, own = replace(table, frame=table.frame.select(column)).rows(is_given), state[is_given]
+        stated, first = np.unique(own, return_index=True)
+        row_of[stated] = np.flatnonzero(is_given)[first]
+        cells = given.frame[column]
+        fact = cells.clear(count).scatter(stated, cells.gather(first))
+        given.refuse(cells != fact.gather(own), column, "differs from an earlier row of this state")
         facts.append(fact)
     return replace(table, frame=pl.DataFrame(facts), line=lambda number: table.line(int(row_of[number])))
 
 
 def _start(table: Cells, state: Ints, count: int) -> Floats:
     word = pl.col("initial").str.to_lowercase().replace(_YES + _NO, ["1"] * len(_YES) + ["0"] * len(_NO))
-    table = table.with_columns(word.replace("0", None))
-    return _per_state(table, state, count, ["initial"]).numbers("initial", 0)
+    is_given = table.frame["initial"].is_not_null().to_numpy()
+    table = table.rows(is_given).with_columns(word.replace("0", None))
+    return _per_state(table, state[is_given], count, ["initial"]).numbers("initial", 0)
 
 
 def _observations(table: Cells, state: Ints, names: list[str]) -> Observations:

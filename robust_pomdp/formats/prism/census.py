@@ -8,6 +8,7 @@ from robust_pomdp.engine.explore import HIGH, LOW, Commands, Work
 from robust_pomdp.model.arrays import Ints
 
 _BITS_PER_STATE = 16
+_SCATTER = 0x9E3779B97F4A7C15  # for digits that no longer fit: as one, 2^32 + 1 would act like 1
 _UNDO_ROWS = 1 << 18
 _NARROW = 32  # with so few states waiting to be explored, one shared bit could bar the only way on
 _STARTS = 10_000
@@ -30,7 +31,8 @@ def reaches_more(
     bits = 1 << (_BITS_PER_STATE * limit).bit_length()
     stride, step = np.zeros(len(sizes), np.int64), 1
     for variable in np.argsort(sizes):  # like digits, so that near states seldom share a bit
-        stride[variable], step = step, step * (sizes[variable] | 1) % 2**63
+        stride[variable], following = step, step * (sizes[variable] | 1)
+        step = following if following < bits else step * _SCATTER % 2**63
     is_narrow = len(known) - explored <= _NARROW
     census = kernel.Census(
         marks=np.zeros(bits // 8, np.uint8),
@@ -47,7 +49,7 @@ def reaches_more(
     commands = commands._replace(
         move_start=np.arange(len(commands.group_start) - 1)
     )  # without the deadlock loop
-    found, spare, random = len(known), min(_PATIENCE, limit), np.random.default_rng(0)
+    found, spare, random = len(known), _PATIENCE, np.random.default_rng(0)
     starts = list(known[explored:][-_STARTS:])
     machine.memory[: len(sizes)] = known[-1]
     while found <= limit and spare > 0:
