@@ -9,6 +9,8 @@ import pytest
 from interval.oracle import Oracle, model_of, objective_of, random_states
 
 from robust_pomdp.model import limits
+from robust_pomdp.model.errors import InputError
+from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.interval.solve import evaluate_visible, solve_visible
 
 DIRECTIONS = list(itertools.product(("min", "max"), repeat=2))
@@ -91,3 +93,34 @@ def test_nature_changes_its_picks_over_many_steps(kind, agent, nature):
         model, objective = model_of(states), objective_of(kind, agent, nature, 7, steps=14)
         result = solve_visible(model, objective, all_states=True)
         assert_encloses(result, Oracle(states, objective).induction(14), seed)
+
+
+@pytest.mark.parametrize(("agent", "nature"), DIRECTIONS)
+def test_rewards_below_zero_give_a_plain_zero_where_none_is_paid(agent, nature):
+    zeros = 0
+    for seed in range(3 * len(SEEDS)):
+        states = [
+            [((-paid[1], -paid[0]), [(*b[:3], (-b[3][1], -b[3][0])) for b in row]) for paid, row in state]
+            for state in random_states(random.Random(seed), 4)
+        ]
+        objective = objective_of("reward", agent, nature, 4)
+        try:
+            result = solve_visible(model_of(states), objective, all_states=True)
+        except InputError:  # the play can stay for ever where they are paid
+            continue
+        oracle = Oracle(states, objective)
+        assert_encloses(result, optimum := oracle.optimum(), seed)
+        assert_encloses(result, oracle.value(result.policy.action), seed)
+        zero = np.array(optimum) == 0
+        assert not (result.values.lower[zero].any() or result.values.upper[zero].any()), seed
+        zeros += zero[:-1].sum()
+    assert zeros
+
+
+@pytest.mark.parametrize("kind", ["reward", "discounted", "cumulative"])
+def test_without_time_the_rewards_sign_still_bounds_the_value(kind):
+    model = model_of(
+        [[((1, 2), [(0, 0.4, 0.6, (0, 0)), (1, 0.4, 0.6, (0, 0))])], [((0, 0), [(1, 1, 1, (0, 0))])]]
+    )
+    fields = {"discounted": {"discount": 0.9}, "cumulative": {"steps": 5}}.get(kind, {})
+    assert solve_visible(model, objective_of(kind, "min", "max", 2, **fields), budget=Budget(0)).lower == 0

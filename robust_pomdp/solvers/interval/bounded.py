@@ -143,6 +143,9 @@ def solve_bounded(
 def _with_any_rest(known: Intervals, game: Game, objective: Objective, moving: Mask, steps: int) -> Intervals:
     if objective.kind == "cumulative":
         least, most = (steps * end * (1 + 8 * ROUNDING) for end in reward_range(game))
-        return Intervals(np.nextafter(known.lower + least, -np.inf), np.nextafter(known.upper + most, np.inf))
+        return Intervals(
+            np.nextafter(known.lower + least, -np.inf) if least else known.lower,
+            np.nextafter(known.upper + most, np.inf) if most else known.upper,
+        )
     lower = known.lower if objective.kind == "reach" else np.where(moving, 0.0, known.lower)
     return Intervals(lower, known.upper if objective.kind == "stay" else np.where(moving, 1.0, known.upper))

@@ -5,7 +5,7 @@ every open state, and a play that never ends is the worst there is for it.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -40,10 +40,11 @@ class Problem:
     choice: Ints  # best where the value is known; elsewhere one that leads nearer to the end
     nearness: Floats | None  # rises along such choices; None where every play ends
     standing: Ints  # breaks nature's ties between equal known values
-    floor: float
+    floor: float  # of the open states' values
     ceiling: float
     negligible: float = 0.0
     answering: Answering = unchanged
+    worthless: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # open, yet plainly of value 0
     is_layered: bool = False  # its components are small, and `open` has each after those it leads to
 
 
@@ -103,8 +104,8 @@ def _until_target(game: Game, target: Mask, moving: Mask, model: Model) -> Probl
     known = np.where(finite.inside, 0.0, LOST)
     known[-1] = 0
     is_open = finite.inside & graph.moving
-    earns = reward_range(game)[1] > 0
-    if earns:
+    least, most = reward_range(game)
+    if most > 0:
         _refuse_endless_earning(graph, is_open, model)
     elif not (paying := branches_paying(game, lambda reward: reward != 0))[
         np.repeat(is_open[graph.owner], np.diff(game.branch_start))
@@ -116,11 +117,35 @@ def _until_target(game: Game, target: Mask, moving: Mask, model: Model) -> Probl
         is_open &= ~free.attractor.inside
     nearness = np.where(finite.inside, -_STEP * finite.depth, LOST)
     order = finite.order[is_open[finite.order]]
-    problem = Problem(game, known, order, choice, nearness, standing, -math.inf, math.inf if earns else 0.0)
+    problem = Problem(game, known, order, choice, nearness, standing, *_limits(least, most))
+    if least == 0 < most:
+        problem = _with_worthless(problem, is_open, risky)
     if game.agent_maximises and risky.any():  # however faint the risk, it must not look affordable
         barred = np.where(risky, LOST, game.choice_reward if len(game.choice_reward) else 0.0)
         problem = replace(problem, game=game._replace(choice_reward=barred))
     return replace(problem, negligible=negligible(game))
+
+
+def _limits(least: float, most: float) -> tuple[float, float]:
+    """Of the sum of any number of rewards in this range."""
+    return -math.inf if least < 0 else 0.0, math.inf if most > 0 else 0.0
+
+
+def _with_worthless(problem: Problem, is_open: Mask, risky: Mask) -> Problem:
+    """Where nothing costs, mark the states from which the minimiser can keep the play from earning.
+
+    They stay open, since the maximiser's moves must still end the play from them.
+    """
+    game = problem.game
+    earning = branches_paying(game, lambda reward: reward > 0) & (problem.known[game.successor] != LOST)
+    graph = Graph(game, is_open[:-1], earning)
+    paid = graph.toward_diverted(
+        game.agent_maximises, game.nature_maximises, risky if game.agent_maximises else None
+    )
+    worthless, choice = np.flatnonzero(is_open & ~paid.inside), problem.choice.copy()
+    if not game.agent_maximises:
+        choice[worthless] = graph.avoiding(paid, worthless)
+    return replace(problem, choice=choice, worthless=worthless)
 
 
 def _refuse_endless_earning(graph: Graph, is_open: Mask, model: Model) -> None:
@@ -149,7 +174,8 @@ def _discounted(game: Game, moving: Mask) -> Problem:
         return replace(problem, negligible=negligible(game))
     graph = Graph(game, moving, paying)
     players = (game.agent_maximises, game.nature_maximises)
-    paid = graph.toward_diverted(*(most > 0 if maximises else least < 0 for maximises in players))
+    agent_helps, nature_helps = (most > 0 if maximises else least < 0 for maximises in players)
+    paid = graph.toward_diverted(agent_helps, nature_helps)
     if least < 0 < most:
         return replace(problem, open=order[paid.inside[order]], negligible=negligible(game))
     choice = np.where(paid.inside, paid.choice, graph.avoiding(paid, np.arange(count + 1)))

@@ -60,8 +60,9 @@ class Graph:
         hit = np.zeros(len(self.owner), bool) if barred is None else barred.copy()
         return self._extended(seeds, nature_helps, self._spare.copy(), hit, self._needed(agent_helps, among))
 
-    def toward_diverted(self, agent_helps: bool, nature_helps: bool) -> Attractor:
-        return self.attractor(np.array([len(self.moving) - 1]), agent_helps, nature_helps, self.moving)
+    def toward_diverted(self, agent_helps: bool, nature_helps: bool, barred: Mask | None = None) -> Attractor:
+        extra = np.array([len(self.moving) - 1])
+        return self.attractor(extra, agent_helps, nature_helps, self.moving, barred)
 
     def possible(self, target: Mask) -> Attractor:
         helpers = self.game.agent_maximises, self.game.nature_maximises

@@ -34,8 +34,10 @@ class Rounds:
         for side, limit in ((-1, problem.floor), (1, problem.ceiling)):
             end = np.where(problem.known == LOST, -np.inf, problem.known)[:-1]
             proved = self.certificates.get(side)
-            end[states] = np.nextafter(proved.x[:, 0][states], side * np.inf) if proved else limit
-            ends.append(end.clip(problem.floor, problem.ceiling))
+            bound = np.nextafter(proved.x[:, 0][states], side * np.inf) if proved else limit
+            end[states] = np.clip(bound, problem.floor, problem.ceiling)
+            end[problem.worthless] = 0
+            ends.append(end)
         choice, interior = problem.choice[:-1].copy(), np.zeros(len(ends[0]), bool)
         interior[states] = True
         # The maximiser's moves are proved from below, the minimiser's from above.
@@ -45,6 +47,8 @@ class Rounds:
         )
         if agents:
             choice[states] = agents.choice
+        if not problem.game.agent_maximises:
+            choice[problem.worthless] = problem.choice[problem.worthless]
         guide = paired(np.where(problem.known == LOST, 1e285 * problem.standing, problem.known))
         guide[:, 1] = 1e-290 * problem.standing
         guide[states] = natures.x[states] if natures else paired(ends[0][states].clip(-1e200))
