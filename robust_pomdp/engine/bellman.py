@@ -35,6 +35,15 @@ class Game(NamedTuple):
 
 
 @bare_inlined
+def in_turn(game: Game, state: int, kept: int, turn: int) -> tuple[int, int, int]:
+    """One of the state's choices, the `kept` one in turn 0, with its first branch and how many it has."""
+    other = game.choice_start[state] + turn - 1
+    choice = other + (other >= kept) if turn else kept
+    first = game.branch_start[uint64(choice)]
+    return choice, first, game.branch_start[uint64(choice + 1)] - first
+
+
+@bare_inlined
 def answer(game: Game, choice: int, first: int, count: int, values: Array, p: Array) -> float:
     """Write to `p` nature's best distribution for the choice's row. Returns the doubt of `rows.worst_row`."""
     sign = -1.0 if game.nature_maximises else 1.0
@@ -170,16 +179,9 @@ def improve(
         # The discount itself may be a rounded decimal.
         drift = side * (ROUNDING * abs(high) + 8 * ROUNDING * abs(decay)) - decay if discount < 1 else 0.0
         kept, best, rival = choice[k], 0.0, 0.0
-        offset, held = (
-            choice_start[s] - 1,
-            chosen[place : place if hold != BOTH_HELD else uint64(len(chosen))],
-        )
-        for turn in range(1 if hold else choice_start[s + uint64(1)] - offset):
-            c = offset + turn if turn else kept
-            if turn and c == kept:
-                continue
-            first = branch_start[uint64(c)]
-            count = branch_start[uint64(c + 1)] - first
+        held = chosen[place : uint64(len(chosen)) if hold == BOTH_HELD else place]
+        for turn in range(1 if hold else choice_start[s + uint64(1)] - choice_start[s]):
+            c, first, count = in_turn(game, s, kept, turn)
             row = uint64(c), first, high, low, side, drift, rival if turn else math.nan
             if count == 4:  # a constant length lets the compiler unroll the loops
                 total, doubt = _gain(game, x, row, int64(4), held, values, p)

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 from numba import int64, uint64
 
-from robust_pomdp.engine.bellman import Game, answer, mean, outclassed
+from robust_pomdp.engine.bellman import Game, answer, in_turn, mean, outclassed
 from robust_pomdp.engine.jit import Array, bare_inlined, bare_inner, bare_kernel
 from robust_pomdp.engine.rows import INTERVALS, crumb
 
@@ -195,10 +195,9 @@ def step_back(
     and `pivots`, per choice, which start as UNKNOWN. Where signs are mixed, `bulk` is at least the size of
     any value plus a step's reward; otherwise it is 0.
     """
-    choice_start, branch_start = game[:2]
-    choice_reward, branch_reward, _, agent_maximises, nature_maximises = game[7:12]
-    values, p, paying = scratch[0], scratch[1], len(branch_reward) > 0
-    sign, opposed = 1.0 if agent_maximises else -1.0, agent_maximises != nature_maximises
+    choice_start, choice_reward, agent_maximises = game.choice_start, game.choice_reward, game.agent_maximises
+    values, p, paying = scratch[0], scratch[1], len(game.branch_reward) > 0
+    sign, opposed = 1.0 if agent_maximises else -1.0, agent_maximises != game.nature_maximises
     is_ball = game.kind != INTERVALS
     absolute = relative = 0.0
     switches = 0
@@ -215,13 +214,8 @@ def step_back(
         for k in range(uint64(listed)):
             s = uint64(doubtful[k])
             kept, best = choice[s], 0.0
-            offset = choice_start[s] - 1
-            for turn in range(1 if hold else choice_start[s + uint64(1)] - offset):
-                c = offset + turn if turn else kept
-                if turn and c == kept:
-                    continue
-                first = branch_start[uint64(c)]
-                count = branch_start[uint64(c + 1)] - first
+            for turn in range(1 if hold else choice_start[s + uint64(1)] - choice_start[s]):
+                c, first, count = in_turn(game, s, kept, turn)
                 reward = choice_reward[uint64(c)] if len(choice_reward) else 0.0
                 pivot, total, size, doubt, stale = pivots[uint64(c)], 0.0, 0.0, 0.0, True
                 if pivot != UNKNOWN:
