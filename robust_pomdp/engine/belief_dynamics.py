@@ -34,9 +34,7 @@ class Dynamics(NamedTuple):
     sight_start: Array  # per landing
     sight_edge: Array  # counted within the block
     sight_chance: Array
-    sight_table: (
-        Array  # [move - 1, edge, place] for a dense sensor, where all states are landings; else empty
-    )
+    sight_table: Array  # [move - 1, edge, place] for a dense sensor, whose states all are landings, or empty
     effort: Array  # per move: the operations that its values in all states take
 
 

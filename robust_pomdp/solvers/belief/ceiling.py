@@ -46,6 +46,7 @@ class UpperBound:
             scale=scale,
         )
         self._tidy_at, self._sweeps = states + 100, 0
+        retire(dynamics, self.arrays, space.scratch, 0)  # loaded now, since small models never get to it
 
     @property
     def value(self) -> float:
@@ -79,9 +80,8 @@ class UpperBound:
             )
             fresh[1:] += min(fall, 0) * (1 - ceiling.rounding) + ceiling.rounding * ceiling.scale
         self._sweeps += 1
-        if (
-            self._sweeps % 4 == 0 and self._discount < 1
-        ):  # half a step, or a periodic policy never falls evenly
+        if self._sweeps % 4 == 0 and self._discount < 1:
+            # Half a step, or a periodic policy never falls evenly.
             fresh = (fresh + ceiling.value[:count]) / 2 + ceiling.rounding * ceiling.scale
         np.minimum(ceiling.value[:count], fresh, out=ceiling.value[:count])
         self._renew_drops()

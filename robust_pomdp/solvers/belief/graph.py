@@ -19,9 +19,7 @@ class Graph:
     target: Ints  # per link
     cell_start: Ints
     values: Floats  # per cell; until the graph is evaluated, a guess
-    visits: Floats = field(
-        default_factory=lambda: np.zeros(0)
-    )  # per cell, discounted; empty until solved for
+    visits: Floats = field(default_factory=lambda: np.zeros(0))  # per cell, discounted, once solved for
 
     @property
     def size(self) -> int:

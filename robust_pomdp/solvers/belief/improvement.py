@@ -6,30 +6,20 @@ in batches and kept only if the evaluated graph is better, after a small price f
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from robust_pomdp.engine.belief_dynamics import Beliefs, Dynamics
 from robust_pomdp.engine.belief_graph import Wiring, absorb, solve_graph, sweep
 from robust_pomdp.engine.belief_plans import Backups, Plans, back_up, best_plans, follow
-from robust_pomdp.model.arrays import Floats, Ints, Mask, gather, owners, starts
+from robust_pomdp.model.arrays import Floats, Ints, gather, owners, starts
+from robust_pomdp.solvers.belief.changes import Changes, changed, rank_within
 from robust_pomdp.solvers.belief.graph import Graph
 from robust_pomdp.solvers.belief.workspace import CALL, CELLS, SLICE, Steps, Workspace, room_for_beliefs
 
 _SWEEPS = 2000  # a graph that takes more to evaluate is given up
 _TRIES = 5  # batches, each smaller, before a graph counts as locally best
-
-
-@dataclass(frozen=True)
-class _Changes:
-    """What could be done to a graph. `plans` lists a backup for each node, then those for `split` links."""
-
-    plans: Graph
-    gain: Floats  # per plan
-    split: Ints
-    twin: Ints  # per node: the other node that serves its visits best
-    loss: Floats  # per node: of using its twin instead
 
 
 class Improver:
@@ -202,7 +192,7 @@ class Improver:
             follow(self.dynamics, beliefs, graph.move, flow, least, out, scratch)
         return flow, links, out
 
-    def _changes(self, graph: Graph, grow: bool) -> Steps[_Changes]:
+    def _changes(self, graph: Graph, grow: bool) -> Steps[Changes]:
         table = yield from self._table(graph)
         own = graph.beliefs()
         _, split, arriving = self._flows(graph, (2 * graph.size + 20) * grow)
@@ -225,41 +215,7 @@ class Improver:
         yield from self.space.sliced(best_plans, graph.size, self.dynamics, table, own, slot, second)
         self.space.charge(20 * CALL + 60 * len(graph.values))
         twin = nodes[first[graph.block] + slot]
-        return _Changes(plans, out.value - present, split, twin, present[: graph.size] - second)
-
-    def _changed(self, graph: Graph, changes: _Changes, allowed: Mask, merging: Mask, limit: int) -> Graph:
-        size, plans = graph.size, changes.plans
-        gain = np.where(allowed, changes.gain, 0.0)
-        rewritten = gain[:size] > self.price / 100
-        move, target = plans.move.copy(), plans.target.copy()
-        move[:size] = np.where(rewritten, move[:size], graph.move)
-        source = owners(graph.link_start)
-        target[: len(source)] = np.where(rewritten[source], target[: len(source)], graph.target)
-
-        # Equal plans become one node, the first of them; a split pays only for a node that is new.
-        salt = self.space.generator.integers(2**62, size=int(self.space.edges.max()) + 1)
-        link_node = owners(plans.link_start)
-        marks = (target + 1) ** 2 * salt[np.arange(len(target)) - plans.link_start[link_node]]
-        fingerprint = np.diff(starts(marks)[plans.link_start]) + move * salt[-1]
-        _, first, group = np.unique(fingerprint, return_index=True, return_inverse=True)
-        same = first[group]
-        split_gain = gain[size:] * (move[source[changes.split]] == graph.move[source[changes.split]])
-        worth = np.bincount(same[size:], split_gain, plans.size)
-        added = size + np.flatnonzero(worth[size:] > 2 * self.price)
-        added = added[np.argsort(-worth[added], kind="stable")][: size // 2 + 4]
-        room = limit - np.bincount(graph.block)
-        exists = np.arange(plans.size) < size
-        exists[added[_rank_within(plans.block[added]) < room[plans.block[added]]]] = True
-        taken = exists[same[size:]] & (split_gain > self.price / 100)
-        target[changes.split[taken]] = same[size:][taken]
-
-        stand_in, locked = np.arange(plans.size), np.zeros(size, bool)
-        for node in np.flatnonzero(merging)[np.argsort(changes.loss[merging], kind="stable")].tolist():
-            twin = changes.twin[node]
-            if not locked[node] and stand_in[twin] == twin:
-                stand_in[node], locked[twin] = twin, True
-        self.space.charge(15 * CALL + 100 * len(target) + 10 * len(plans.values))
-        return replace(plans, move=move, target=same[stand_in[target]]).reachable()
+        return Changes(plans, out.value - present, split, twin, present[: graph.size] - second)
 
     def polished(self, graph: Graph, limit: int, until: int) -> Steps[Graph]:
         """Improve until nothing helps or the work count is `until`. No block grows past `limit` nodes."""
@@ -272,7 +228,9 @@ class Improver:
                 break
             for _ in range(_TRIES):
                 allowed, merging = random(len(changes.gain)) < share, idle & (random(graph.size) < share)
-                trial = yield from self.evaluated(self._changed(graph, changes, allowed, merging, limit))
+                trial = yield from self.evaluated(
+                    changed(graph, changes, allowed, merging, limit, self.price, self.space)
+                )
                 if trial and self.score(trial) > self.score(graph) + self.price / 2:
                     graph, share = trial, min(1.0, share * 1.5)
                     break
@@ -291,15 +249,9 @@ class Improver:
             order = np.argsort(changes.loss, kind="stable")
             quota = np.minimum(excess, (excess + limit) // 3 + 1)
             merging = np.zeros(graph.size, bool)
-            merging[order] = _rank_within(graph.block[order]) < quota[graph.block[order]]
-            smaller = self._changed(graph, changes, np.zeros(graph.size, bool), merging, limit)
+            merging[order] = rank_within(graph.block[order]) < quota[graph.block[order]]
+            smaller = changed(
+                graph, changes, np.zeros(graph.size, bool), merging, limit, self.price, self.space
+            )
             graph = (yield from self.evaluated(smaller)) or smaller
         return graph
-
-
-def _rank_within(group: Ints) -> Ints:
-    """For each item, how many earlier ones are in its group."""
-    order = np.argsort(group, kind="stable")
-    rank = np.empty(len(group), np.int64)
-    rank[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
-    return rank

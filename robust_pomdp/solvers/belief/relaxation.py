@@ -12,9 +12,7 @@ from robust_pomdp.solvers.interval.solve import solve_visible
 def visible_bounds(model: Model, objective: Objective, budget: Budget) -> tuple[float, Floats]:
     """Proved upper bounds at the start and in each state: on the value, or if minimising on its negative."""
     plain = replace(objective, nature=objective.agent, threshold=None)
-    share = budget.part(
-        budget.remaining / 2
-    )  # its bounds hold whenever it stops, and backups go on from them
+    share = budget.part(budget.remaining / 2)  # its bounds hold whenever it stops, and backups go on
     result = solve_visible(replace(model, observations=None), plain, budget=share, all_states=True)
     if objective.agent == "max":
         return result.upper, result.values.upper
