@@ -121,3 +121,11 @@ def test_bounds_hold_whenever_time_runs_out(kind, fields):
         for truth in (best, evaluate_visible(model, goal, result.policy)):
             assert result.lower <= truth.upper and truth.lower <= result.upper
     assert statuses == {"time_limit", "converged"}
+
+
+@pytest.mark.parametrize("count", [10_001, 20_001, 30_001])
+def test_nature_cannot_live_on_the_tolls_where_values_are_tiny(count):
+    model = shapes.walk(count, spread=0.01)
+    result = solve_visible(model, objective("reach", "max", "min", model))
+    assert result.status == "converged"
+    assert result.value == pytest.approx(1 / ((101 / 99) ** (count // 2) + 1), rel=2e-6, abs=0)

@@ -56,6 +56,9 @@ class Settling:
         self._toll, self._share = np.zeros(len(iteration.gain)), _FIRST_SHARE
         self.fallback: Certificate | None = None  # a lower bound for when time runs out
         self._opening: int | None = FREE
+        # Passes with values far below any that a play can have. They show a minimiser that keeps the play
+        # going for ages, to collect tolls that dwarf the smallest values.
+        self.ruinous = 0
         if start is not None:
             iteration.shift(np.where(np.abs(start) < 1e200, start - iteration.values, 0.0))
         elif iteration.problem.nearness is not None:
@@ -70,10 +73,12 @@ class Settling:
         it, tolls, pace = self._iteration, self._tolls, Pace(len(self._toll))
         hold, foresee, values, still = FREE, it.is_large, it.values, 0
         tolls.share, polishing = 0.0, it.is_large and it.game.agent_maximises
-        while not it.budget.spent and pace.stale < 3 * _PATIENCE:
+        ruin = it.problem.floor - (it.problem.ceiling - it.problem.floor)
+        while not it.budget.spent and pace.stale < 3 * _PATIENCE and self.ruinous <= 2 * _PATIENCE:
             opening = self._opening is not None
             changes = self._improve(hold, foresee, pace.crawling)
             values, earlier, hurried = it.values, values, it.budget.remaining < deadline
+            self.ruinous += bool(values.min() < ruin)
             final = bool(tolls.share) and self._toll is tolls.final
             still = still + 1 if final and polishing and not tolls.differ(values, earlier, 0, 1 / 4) else 0
             # An agent that only polishes states of no weight is stopped; the upper bound will tell.

@@ -57,19 +57,26 @@ class Rounds:
 
     def tighter(self, precision: float, start: Floats | None) -> Iterator[Solution]:
         """Solutions that aim at the precision and then beyond it, until time or digits run out."""
-        for exact_elimination in (False, True):  # approximate solves fail on the worst-conditioned models
-            if len(self.problem.open) and not self._budget.spent:
-                iteration = Iteration(self.problem, self._budget, exact_elimination)
-                yield from self._rounds(iteration, precision, None if exact_elimination else start)
-                if iteration.linear.is_exact or self._proved:
-                    break
+        exact_elimination, all_states = False, self._all_states
+        while len(self.problem.open) and not self._budget.spent:
+            it = Iteration(self.problem, self._budget, exact_elimination)
+            tolls = Tolls(it, self._model, all_states)
+            settling = Settling(it, tolls, None if start is None else start[self.problem.open])
+            yield from self._rounds(it, tolls, settling, precision)
+            if settling.ruinous and not all_states:
+                all_states = True  # each toll is then in proportion to its state's value
+            elif it.linear.is_exact or self._proved:
+                break
+            else:  # approximate solves fail on the worst-conditioned models
+                exact_elimination = True
+            start = None
         if not self.certificates:
             yield self.solution
 
-    def _rounds(self, it: Iteration, precision: float, start: Floats | None) -> Iterator[Solution]:
-        budget, start = self._budget, None if start is None else start[self.problem.open]
-        tolls = Tolls(it, self._model, self._all_states)
-        settling = Settling(it, tolls, start)
+    def _rounds(
+        self, it: Iteration, tolls: Tolls, settling: Settling, precision: float
+    ) -> Iterator[Solution]:
+        budget, earlier = self._budget, self._passes
         # In a small model more digits cost nothing.
         width = max(precision * (1 if it.is_large else 1e-3), min(precision, 1e-13))
         deadline = budget.remaining / 2 if budget.seconds < math.inf else 0.0
@@ -81,11 +88,11 @@ class Rounds:
             self._proved = cover(it, tolls.final, allowance)
             if self._proved:
                 self._keep(1, it.certificate())
-            self._passes = it.passes
+            self._passes = earlier + it.passes
             yield self.solution
             it.x[:], it.choice[:] = below
             width, deadline = width / (1 if hurried else 30 if width > precision / 1000 else 1000), 0.0
-        self._passes = it.passes
+        self._passes = earlier + it.passes
         if settling.fallback and not self.certificates:
             self._keep(-1, settling.fallback)
             yield self.solution
