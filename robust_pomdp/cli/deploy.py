@@ -130,7 +130,21 @@ def export(
     suffixes = exporting.POLICY_SUFFIXES + exporting.CHAIN_SUFFIXES
     options.check_output(output, suffixes, *paths, options.property_file(property))
     if output.suffix.lower() in exporting.POLICY_SUFFIXES:
-        exporting.export(paths[-1], output)
+        for_a_chain = {
+            "the model": len(paths) > 1,
+            "--property": property,
+            "--constants": constants,
+            "--on": on != "worst",
+            "--seed": seed,
+            "--worst-rows": worst_rows,
+            "--widen": width,
+        }
+        if unused := [name for name, given in for_a_chain.items() if given]:
+            raise InputError(
+                f"{output}: holds the policy alone, whatever the model, so leave out {', '.join(unused)}; "
+                f"for the model under the policy, end the name in {' or '.join(exporting.CHAIN_SUFFIXES)}"
+            )
+        exporting.export(paths[0], output)
         return
     from robust_pomdp.deploy import closed_loop
 
