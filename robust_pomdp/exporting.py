@@ -1,11 +1,12 @@
 """`export`: a policy or its closed loop, in the form that the file's name asks for."""
 
+from os import PathLike
 from pathlib import Path
 
 from robust_pomdp.formats.files import write_text
 from robust_pomdp.formats.load import FileName, save
 from robust_pomdp.formats.policies import Policy, load_policy
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, expect
 from robust_pomdp.model.model import Model
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
@@ -16,6 +17,7 @@ CHAIN_SUFFIXES = (".prism", ".pm", ".drn")
 
 def export(subject: Policy | Model | FileName, path: FileName) -> None:
     """Write a policy as .dot, .csv, .py, .c or .h, or what `closed_loop` returns as .prism or .drn."""
+    expect(path, str | PathLike, "the name of the file to write")
     path, suffix = Path(path), Path(path).suffix.lower()
     if isinstance(subject, Model):
         _export_chain(subject, path)

@@ -1,6 +1,7 @@
 """The forms in which the public functions take their arguments, reduced to the one that a solver takes."""
 
 from collections.abc import Callable
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -8,8 +9,8 @@ from typing import TypeAlias
 from robust_pomdp.formats.load import FileName
 from robust_pomdp.formats.policies import Policy, load_policy
 from robust_pomdp.formats.properties import read_objectives
-from robust_pomdp.model.errors import InputError
-from robust_pomdp.model.family import Family
+from robust_pomdp.model.errors import InputError, expect
+from robust_pomdp.model.family import Family, expect_model
 from robust_pomdp.model.members import as_family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Objective
@@ -24,8 +25,7 @@ SEARCH_SECONDS = 60.0
 
 
 def objective_for(model: Model | Family, property: Property) -> Objective:
-    if not isinstance(model, Model | Family):
-        raise InputError(f"expected a model, such as `load(path)` gives, not a {type(model).__name__}")
+    expect_model(model)
     if isinstance(property, Objective):
         return property
     first, *others = read_objectives(model, property)
@@ -41,8 +41,7 @@ def policy_for(model: Model | Family, policy: AnyPolicy) -> Policy:
         return policy
     if callable(policy):
         return tabulate(model, policy)
-    if not isinstance(policy, str | PathLike):
-        raise InputError(f"expected a policy, such as `result.policy`, not a {type(policy).__name__}")
+    expect(policy, str | PathLike, "a policy, such as `result.policy`")
     return load_policy(policy)
 
 
@@ -56,6 +55,8 @@ def as_members(model: Model | Family) -> Family:
 
 
 def check_effort(time_limit: float | None, precision: float) -> None:
+    expect(time_limit, Real | None, "a number of seconds as the time limit")
+    expect(precision, Real, "a number as the precision")
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
     if not 0 < precision < 1:

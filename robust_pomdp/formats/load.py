@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from robust_pomdp.formats.files import blaming
-from robust_pomdp.model.errors import InputError
-from robust_pomdp.model.family import Family, Hole
+from robust_pomdp.model.errors import InputError, expect
+from robust_pomdp.model.family import Family, Hole, expect_model
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.valuations import Value
 
@@ -57,6 +57,7 @@ def load(source: FileName | Sequence[FileName], constants: Constants = None) -> 
 
     `constants` fill a PRISM or JANI file's open constants: `{"N": 20}` or `"N=20,eps=0.1"`.
     """
+    expect(source, str | os.PathLike | Iterable, "the name of a model's file, or several")
     paths = [Path(source)] if isinstance(source, str | os.PathLike) else [Path(path) for path in source]
     if not paths:
         raise InputError("no model file was given")
@@ -76,6 +77,7 @@ def load(source: FileName | Sequence[FileName], constants: Constants = None) -> 
 
 def save(model: Model | Family, path: FileName) -> None:
     """Write `.umb`, `.drn`, `.csv` or `.tra` (with companions); refuse if the format holds too little."""
+    expect_model(model)
     path = Path(path)
     kind = _SUFFIXES.get(path.suffix.lower())
     if kind not in _WRITERS:

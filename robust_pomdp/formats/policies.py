@@ -1,12 +1,13 @@
 """Saving and loading either kind of policy."""
 
+from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 from robust_pomdp.formats import controller_file, policy_file
 from robust_pomdp.formats.files import blaming, parse_json, read_text, write_text
 from robust_pomdp.formats.load import FileName
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, expect
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.policies.state_policy import StatePolicy
 
@@ -15,6 +16,7 @@ Policy: TypeAlias = Controller | StatePolicy
 
 def load_policy(path: FileName) -> Policy:
     """The controller or state policy in a JSON file."""
+    expect(path, str | PathLike, "the name of a policy's file")
     with blaming(Path(path)):
         data = parse_json(read_text(Path(path)))
         kind = data.get("format") if isinstance(data, dict) else None
@@ -28,5 +30,6 @@ def load_policy(path: FileName) -> Policy:
 
 
 def save_policy(policy: Policy, path: FileName) -> None:
+    expect(policy, Policy, "a policy, such as `result.policy`")
     text = controller_file.to_text(policy) if isinstance(policy, Controller) else policy_file.to_text(policy)
     write_text(Path(path), text)

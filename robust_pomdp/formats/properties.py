@@ -12,8 +12,8 @@ from robust_pomdp.formats.prism.scope import UNCLAIMED, Definition, Scope, given
 from robust_pomdp.formats.prism.state_formulas import StateScope
 from robust_pomdp.formats.prism.syntax import Expression, LocatedError, Node, ParseError, at_line, parse
 from robust_pomdp.model import limits
-from robust_pomdp.model.errors import InputError, unknown
-from robust_pomdp.model.family import Family
+from robust_pomdp.model.errors import InputError, expect, unknown
+from robust_pomdp.model.family import Family, expect_model
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.objective import Direction, Objective, Threshold
 from robust_pomdp.model.unseen import UNSEEN_LABEL, settle_unseen
@@ -49,6 +49,8 @@ def read_objectives(
 
     A constant given here or when the model was loaded is refused if neither the model nor a property uses it.
     """
+    expect_model(model)
+    expect(source, str | Path | None, "a property, as text or a file")
     scope = StateScope(model)
     if isinstance(source, str) and "[" not in source and _is_file_name(source):
         source = Path(source)

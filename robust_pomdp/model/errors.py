@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -18,3 +19,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     else:
         hint = "there are none"
     return InputError(f'unknown {kind} "{name}"; {hint}')
+
+
+def expect(argument: object, kind: Any, wanted: str) -> None:
+    """Refuse an argument of a public function that is no instance of `kind`."""
+    if not isinstance(argument, kind):
+        is_plain = isinstance(argument, str | int | float | None)
+        given = f"{argument!r:.80}" if is_plain else f"an object of type {type(argument).__name__}"
+        raise InputError(f"expected {wanted}, not {given}")

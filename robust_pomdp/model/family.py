@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from robust_pomdp.model.arrays import Ints
 from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.errors import expect
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.shown import Shown
 from robust_pomdp.model.valuations import Valuations, Value
@@ -58,3 +59,7 @@ class Family(Shown):
 
     def name(self, member: Ints) -> dict[str, Value]:
         return member_name(self.holes, member)
+
+
+def expect_model(argument: object) -> None:
+    expect(argument, Model | Family, "a model, such as `load(path)` gives")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robust_pomdp.model import limits
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, expect
 from robust_pomdp.model.family import Family, Hole
 from robust_pomdp.model.members import family_of
 from robust_pomdp.model.model import Model
@@ -23,6 +23,7 @@ def family_from(
     A mapping from names to values is a grid, with a hole for each name. A list of mappings names the
     members one by one, as the options of a single hole.
     """
+    expect(build, Callable, "a function that builds a model")
     if isinstance(parameters, Mapping):
         grid = {name: _listed(name, values) for name, values in parameters.items()}
         limits.require(math.prod(map(len, grid.values())), limits.BUILT_MEMBERS, "members built one by one")

@@ -16,7 +16,7 @@ from robust_pomdp.model.builders import (
     observed,
     step_rewards,
 )
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, expect
 from robust_pomdp.model.model import Intervals, Model
 from robust_pomdp.model.valuations import Valuations
 
@@ -47,6 +47,7 @@ def from_successors(
     >>> from_successors(0, step, labels={"goal": lambda n: n == 3}).state_count
     4
     """
+    expect(successors, Callable, "a function from a state to its actions, after the initial state")
     chances = initial if isinstance(initial, Mapping) else {hashable(initial, "a state"): 1.0}
     found = list(chances)
     places = {state: place for place, state in enumerate(found)}

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.model.builders import float_array
 from robust_pomdp.model.errors import InputError
-from robust_pomdp.model.family import Family
+from robust_pomdp.model.family import Family, expect_model
 from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Sensor
 from robust_pomdp.model.points import point_model
 from robust_pomdp.model.sensor_rewards import with_widened_sensor_rewards
@@ -29,6 +29,7 @@ def widen(model: Models, width: str | float) -> Models:
     Observation probabilities are widened too. What is impossible stays so, and so what is certain
     stays certain; a lower bound that reaches 0 lets nature remove the transition.
     """
+    expect_model(model)
     amount, is_relative = _read_width(width)
 
     def moved(end: Floats, sign: int) -> Floats:
@@ -80,6 +81,7 @@ def centre(model: Models) -> Models:
 
 
 def _changed(model: Models, change: Callable[[Model], Model]) -> Models:
+    expect_model(model)
     return replace(model, quotient=change(model.quotient)) if isinstance(model, Family) else change(model)
 
 

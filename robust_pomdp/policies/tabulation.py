@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from robust_pomdp.model.arrays import Ints
-from robust_pomdp.model.errors import InputError, unknown
-from robust_pomdp.model.family import Family
+from robust_pomdp.model.errors import InputError, expect, unknown
+from robust_pomdp.model.family import Family, expect_model
 from robust_pomdp.model.members import as_family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.validation import SLACK
@@ -31,6 +31,8 @@ def tabulate(
 
     The table is a StatePolicy if the state is visible and no answer is random, else a one-node Controller.
     """
+    expect_model(model)
+    expect(rule, Callable, "a function that picks an action")
     if is_visible := isinstance(model, Model) and model.observations is None:
         assert isinstance(model, Model)
         names, start, offered, known = model.states, model.choice_start, model.choice_action, model.actions

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from robust_pomdp.model.arrays import Floats, Ints, gather
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, expect
 from robust_pomdp.model.family import Family
 from robust_pomdp.model.model import Model
 from robust_pomdp.model.uncertainty import is_uncertain
@@ -40,10 +40,7 @@ class Analysis:
         return subject if isinstance(subject, Analysis) else cls(subject)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.result, ControllerResult | VisibleResult):
-            raise InputError(
-                f"expected a result of `solve` or `evaluate`, not a {type(self.result).__name__}"
-            )
+        expect(self.result, Answer, "a result of `solve` or `evaluate`")
 
     @property
     def family(self) -> Family | None:

@@ -44,7 +44,8 @@ def draw_policy(subject: Drawable) -> str:
 
 
 def save_drawing(subject: Drawable, path: FileName) -> None:
-    write_text(Path(path), draw_policy(subject) + "\n")
+    drawing = draw_policy(subject)  # first, so that swapped arguments are named
+    write_text(Path(path), drawing + "\n")
 
 
 def fits_a_graph(analysis: Analysis) -> bool:

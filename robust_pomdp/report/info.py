@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from robust_pomdp.model.family import Family
+from robust_pomdp.model.family import Family, expect_model
 from robust_pomdp.model.model import Balls, Model, Rewards, Sensor
 from robust_pomdp.model.sensor_rewards import SPANS
 from robust_pomdp.model.uncertainty import is_uncertain
@@ -15,6 +15,7 @@ _LISTED = 20  # names and values beyond this many are only counted
 
 def describe(model: Model | Family) -> dict[str, Any]:
     """JSON-ready facts. A family's sizes are those of the one model that holds all its members."""
+    expect_model(model)
     single = model.quotient if isinstance(model, Family) else model
     facts: dict[str, Any] = {"type": _kind(single)}
     if isinstance(model, Family):

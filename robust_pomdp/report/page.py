@@ -52,7 +52,8 @@ def report_html(subject: Subject, title: str = "Policy report") -> str:
 
 
 def save_report(subject: Subject, path: FileName, title: str = "Policy report") -> None:
-    write_text(Path(path), report_html(subject, title))
+    page = report_html(subject, title)  # first, so that swapped arguments are named
+    write_text(Path(path), page)
 
 
 def _sections(runs: Any) -> list["_Section"]:

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from robust_pomdp.model.arrays import Floats, Ints
-from robust_pomdp.model.errors import InputError
+from robust_pomdp.model.errors import InputError, expect
 from robust_pomdp.model.valuations import describe
 from robust_pomdp.report.analysis import Analysis, Answer
 from robust_pomdp.report.drawing import state_name
@@ -174,6 +174,9 @@ def plot_costs(subject: Answer | Analysis) -> Figure:
 
 def plot_data_needs(advice: "Advice") -> Figure:
     """Where more data would tighten a learned model's guarantee most, from `model.advice()`."""
+    from robust_pomdp.learning.advice import Advice
+
+    expect(advice, Advice, "the `advice()` of a learned model")
     names = [f"{describe(need.state)}, {need.action or 'any action'}" for need in advice.needs]
     return _bars(
         names, [need.gain for need in advice.needs], "part of the gap between estimate and guarantee"
@@ -182,6 +185,7 @@ def plot_data_needs(advice: "Advice") -> Figure:
 
 def plot_widths(results: Mapping[Any, Result]) -> Figure:
     """The guarantee against the width of the intervals, from a result for each width."""
+    expect(results, Mapping, "a dict with a result for each width")
     if not results:
         raise InputError("give a result for at least one width")
     figure, axes = _figure("width", axis_label(next(iter(results.values())).objective))

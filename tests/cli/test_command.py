@@ -220,6 +220,19 @@ def test_the_wrong_kind_of_argument_is_named():
         (lambda: rp.solve("toss.prism", won), "expected a model"),
         (lambda: rp.evaluate(model, result, won), "result.policy"),
         (lambda: rp.plot_values(model), "expected a result"),
+        (lambda: rp.save_policy(result, "policy.json"), "result.policy"),
+        (lambda: rp.save_policy("policy.json", result.policy), "expected a policy.*not 'policy.json'"),
+        (lambda: rp.save("copy.drn", model), "expected a model"),
+        (lambda: rp.widen("toss.prism", 0.1), "expected a model"),
+        (lambda: rp.describe("toss.prism"), "expected a model"),
+        (lambda: rp.evaluate(model, won, result.policy), "expected a property"),
+        (lambda: rp.solve(model, 60), "expected a property.*not 60"),
+        (lambda: rp.solve(model, won, time_limit="60"), "number of seconds"),
+        (lambda: rp.solve(model, won, solver={"nodes": 2}), "SolverSettings"),
+        (lambda: rp.export("policy.c", result.policy), "file to write"),
+        (lambda: rp.save_report("report.html", result), "needs results"),
+        (lambda: rp.tabulate(model, {}), "expected a function"),
+        (lambda: rp.from_successors(len, 0), "expected a function"),
     ]:
         with pytest.raises(rp.InputError, match=message):
             call()

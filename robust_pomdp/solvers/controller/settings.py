@@ -1,6 +1,7 @@
 """Settings of the controller search, and their TOML files."""
 
 from dataclasses import dataclass, fields
+from os import PathLike
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -8,7 +9,7 @@ from robust_pomdp.formats.bundled import bundled
 from robust_pomdp.formats.files import blaming, read_toml
 from robust_pomdp.formats.load import FileName
 from robust_pomdp.model import limits
-from robust_pomdp.model.errors import InputError, unknown
+from robust_pomdp.model.errors import InputError, expect, unknown
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class SolverSettings:
         """From a TOML file or, if there is no such file, the bundled one of that name. None: the defaults."""
         if source is None:
             return cls()
+        expect(source, str | PathLike, "`SolverSettings(...)`, or the name or file of some")
         path = Path(source)
         if not path.exists() and (named := bundled("solvers") / f"{source}.toml").is_file():
             path = named
