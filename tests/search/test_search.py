@@ -11,6 +11,11 @@ import pytest
 
 import robust_pomdp as rp
 from robust_pomdp.formats.controller_file import to_text
+from robust_pomdp.model.members import as_family
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.archive import Archive
+from robust_pomdp.solvers.controller.arena import build_arena
+from robust_pomdp.solvers.controller.lineage import Lineage
 from robust_pomdp.solvers.controller.logits import Softmax
 from robust_pomdp.solvers.controller.scenarios import Ground
 
@@ -245,3 +250,26 @@ def test_training_keeps_the_node_updates_of_steps_without_a_choice(tmp_path, may
     assert [bool(merge.later) for merge in softmax.ground.merges] == [may_skip_the_rest]
     start = softmax.controller(softmax.chances(softmax.logits_of(given.policy, -40.0)))
     assert rp.evaluate(family, start, goal).value == pytest.approx(given.value, rel=1e-5)
+
+
+def test_time_that_runs_out_just_before_a_descents_first_step():
+    class Fleeting(Budget):
+        @property
+        def remaining(self):
+            return next(looks, 0.0)
+
+    looks, model = (
+        iter([1e-9]),
+        rp.from_arrays([np.eye(2)[::-1], np.eye(2)], rewards=np.arange(2.0), observations=[0, 0]),
+    )
+    arena = build_arena(as_family(model), rp.read_objectives(model, "Rmax=? [ Cdiscount=0.5 ]")[0])
+    lineage = Lineage(Archive(Softmax(Ground(arena)), 1), rp.SolverSettings(), np.random.default_rng(0), 1)
+    lineage.advance(1e9, 10, Fleeting(), map)
+    assert lineage.steps == 1
+
+
+def test_an_endless_negative_reward_is_refused_in_the_users_terms():
+    moves, rewards = {"stay": np.eye(2), "go": [[0, 1], [0, 1]]}, np.array([-1.0, 0.0])
+    model = rp.from_arrays(moves, rewards=rewards, labels={"end": [1]}, observations=[0, 0])
+    with pytest.raises(rp.InputError, match=r"^the play can go on for ever where rewards are negative"):
+        rp.solve(model, 'Rminmin=? [ F "end" ]', iterations=50)

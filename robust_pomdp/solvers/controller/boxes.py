@@ -9,11 +9,10 @@ import numpy as np
 from robust_pomdp.engine.box import Terms, option_losses, settle
 from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow, attractor, cut_cycles
 from robust_pomdp.model.arrays import Floats, Mask
-from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import ConvexSets
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
-from robust_pomdp.solvers.controller.flow_model import solve_flow
+from robust_pomdp.solvers.controller.flow_model import EndlessEarningError, solve_flow
 
 _COARSE = 1e-3  # the finest relative accuracy of a first bound
 _GAP_SHARE = 0.1  # of the distance to the threshold, which a bound may give away
@@ -204,14 +203,9 @@ class Relaxation:
             self._lower, upper, self._values = solve_flow(
                 self._arena, self.flow, self._precision / 2, self._budget
             )
-        except InputError:
-            if self._arena.objective.kind != "reward" or (self.flow.reward * self._arena.sign >= 0).all():
-                raise
+        except EndlessEarningError:
             if not len(self.holes):
-                raise InputError(
-                    "nature can keep the play going for ever where rewards are negative, so the reward until "
-                    "the target may not be defined; use a discount"
-                ) from None
+                raise
             self._lower, upper = -math.inf, math.inf  # the loop may be in no member
         self.upper = min(self.upper, upper)
 

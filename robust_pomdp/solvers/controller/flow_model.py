@@ -8,11 +8,16 @@ import numpy as np
 from robust_pomdp.engine.flow import DECISION, END, SWITCH, UNCERTAIN, Flow
 from robust_pomdp.model.arrays import Floats, Ints, owners, starts
 from robust_pomdp.model.cases import Cases
+from robust_pomdp.model.errors import InputError
 from robust_pomdp.model.model import Balls, ConvexSets, Intervals, Model, Rewards
 from robust_pomdp.model.objective import Objective
 from robust_pomdp.model.valuations import Valuations
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
+
+
+class EndlessEarningError(InputError):
+    """The graph has a loop with a negative reward that the play need not leave."""
 
 
 def flow_model(arena: Arena, flow: Flow) -> Model:
@@ -86,7 +91,15 @@ def solve_flow(arena: Arena, flow: Flow, precision: float, budget: Budget) -> tu
         objective = Objective("reach", nature, nature, Cases.fixed(end))
     else:
         objective = Objective("reward", nature, nature, Cases.fixed(end), reward="reward")
-    result = solve_visible(model, objective, precision=precision * 0.9, budget=budget)
+    try:
+        result = solve_visible(model, objective, precision=precision * 0.9, budget=budget)
+    except InputError:
+        if arena.objective.kind != "reward" or (flow.reward * sign >= 0).all():
+            raise
+        raise EndlessEarningError(  # the solver's own message names a vertex, which no user knows
+            "the play can go on for ever where rewards are negative, so the reward until the target "
+            "may not be defined; use a discount"
+        ) from None
     lower, upper = sorted(sign * (value - arena.offset) for value in (result.lower, result.upper))
     # Subtracting the offset rounds, and so did moving rewards onto edges.
     is_sure = (result.lower, result.upper) in ((0, 0), (1, 1))

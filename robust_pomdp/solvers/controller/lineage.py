@@ -68,7 +68,7 @@ class Lineage:
 
     def advance(self, work: float, steps: float, budget: Budget, mapper: Mapper) -> None:
         steps += self.steps
-        while work > 0 and self.steps < steps and not budget.spent:
+        while work > 0 and self.steps < steps and (remaining := budget.remaining) > 0:
             if self._seeder and self._seeder.is_exploring:
                 done, seed = self._seeder.explore(work, budget)
                 work -= done
@@ -77,7 +77,7 @@ class Lineage:
                     self._seeded = self.descent
                 continue
             descent, before = self.descent, self.descent.work
-            self._seconds = self._seconds or budget.remaining
+            self._seconds = self._seconds or remaining
             began = budget.elapsed
             descent.step(mapper)
             self.step_work, self.step_seconds = descent.work - before, budget.elapsed - began
