@@ -5,16 +5,12 @@ so it can miss states, but it never counts one twice: the count is a lower bound
 last found a new state, so it seldom works out more than one outcome per state.
 """
 
-from typing import Any, NamedTuple
-
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from typing import NamedTuple
 
 from robust_pomdp.engine.explore import HIGH, LOW, Commands, Work, enable
 from robust_pomdp.engine.interpreter import Machine, evaluate
 from robust_pomdp.engine.jit import Array, bare_kernel, inlined
+from robust_pomdp.engine.prefetch import prefetch
 
 GROUP, TOP, DEPTH, CREDIT, LEAP = range(5)  # the entries of `Census.progress`
 _OUTCOMES = 64  # tried in one group
@@ -33,21 +29,6 @@ class Census(NamedTuple):
     undo: Array  # a ring of a power of two of rows: a step's variables and old values, then their number
     progress: Array
     detour: int  # the new states that earn one step onto a marked state, which may only share its bit
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start loading a byte into the cache. Waiting for memory would take longer than all else."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, word(1), word(3), word(1)])  # to write, keep near, data
-        return context.get_dummy_value()
-
-    return types.void(array, index), generate
 
 
 @inlined
@@ -131,7 +112,7 @@ def count_states(
                 break
             group = group + 1 if group + 1 < groups else 0
         if changes:
-            _prefetch(census.marks, (there + _AHEAD * (there - here) >> 3) & len(census.marks) - 1)
+            prefetch(census.marks, (there + _AHEAD * (there - here) >> 3) & len(census.marks) - 1)
             for i in range(changes):
                 variable = census.change[i, 0]
                 undo[top + i & ring, 0], undo[top + i & ring, 1] = variable, int(memory[variable])
