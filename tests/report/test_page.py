@@ -173,7 +173,9 @@ def test_notebook_views_and_short_reprs(tmp_path):
     assert "price" in family._repr_html_()
 
 
-@pytest.mark.parametrize(("first", "kind"), [("load", "Family"), ("learn", "Model"), ("load_policy", "Controller")])
+@pytest.mark.parametrize(
+    ("first", "kind"), [("load", "Family"), ("learn", "Model"), ("load_policy", "Controller")]
+)
 def test_the_notebook_view_needs_no_solve_first(first, kind):
     code = f"import robust_pomdp as rp; rp.{first}; print(hasattr(rp.{kind}, '_repr_html_'))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"
