@@ -11,7 +11,8 @@ from interval.oracle import objective_of
 from robust_pomdp.model import limits
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.solvers.budget import Budget
-from robust_pomdp.solvers.interval import linear
+from robust_pomdp.solvers.interval import linear, unbounded
+from robust_pomdp.solvers.interval.below import Settling
 from robust_pomdp.solvers.interval.solve import evaluate_visible, solve_visible
 
 
@@ -123,9 +124,34 @@ def test_bounds_hold_whenever_time_runs_out(kind, fields):
     assert statuses == {"time_limit", "converged"}
 
 
-@pytest.mark.parametrize("count", [10_001, 20_001, 30_001])
-def test_nature_cannot_live_on_the_tolls_where_values_are_tiny(count):
-    model = shapes.walk(count, spread=0.01)
-    result = solve_visible(model, objective("reach", "max", "min", model))
+@pytest.mark.parametrize("kind", ["reach", "stay"])
+@pytest.mark.parametrize(
+    ("count", "spread", "start"),
+    [(301, 0.2, 296), (1901, 0.2, 1896), (1901, 0.2, 950), (3001, 0.2, 2996), (20_001, 0.01, 9999)],
+)
+def test_nature_cannot_live_on_the_tolls_where_values_are_tiny(count, spread, start, kind):
+    model = replace(shapes.walk(count, spread=spread), initial_states=np.array([start]))
+    goal, odds = objective("reach", "max", "min", model), (1 - spread) / (1 + spread)
+    expected = odds ** (count - 2 - start) * (1 - odds ** (start + 1)) / (1 - odds ** (count - 1))
+    if kind == "stay":
+        goal = replace(objective("stay", "min", "max", model), safe=Cases.fixed(~goal.target.mask))
+        expected = 1 - expected
+    result = solve_visible(model, goal)
     assert result.status == "converged"
-    assert result.value == pytest.approx(1 / ((101 / 99) ** (count // 2) + 1), rel=2e-6, abs=0)
+    assert result.lower <= expected * (1 + 1e-11) and expected * (1 - 1e-11) <= result.upper
+
+
+@pytest.mark.parametrize(("agent", "nature"), list(itertools.product(("min", "max"), repeat=2)))
+def test_a_restrained_minimiser_leaves_the_bounds_true(agent, nature, monkeypatch):
+    """Most chances here are far below the tolls."""
+    monkeypatch.setattr(unbounded, "Settling", lambda *given: Settling(*given[:-1], restrained=True))
+    inner = np.arange(38)
+    up, down = np.where(inner < 37, inner + 1, 39), np.where(inner > 0, inner - 1, 38)
+    moves = [(0, up, 0.1), (0, down, 0.9), (1, up, 0.2), (1, down, 0.8)]
+    model = shapes.assembled(40, moves, spread=0.3, initial=36)
+    goal = objective("reach", agent, nature, model)
+    result, exact = solve_visible(model, goal), solve_visible(model, goal, exact=True).values
+    achieved = evaluate_visible(model, goal, result.policy, exact=True).values
+    assert result.status == "converged" and result.values.lower[0] == 0
+    for truth in (exact, achieved):
+        assert (result.values.lower <= truth.lower).all() and (truth.upper <= result.values.upper).all()

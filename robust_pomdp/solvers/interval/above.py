@@ -113,7 +113,7 @@ def cover(it: Iteration, bonus: Floats, allowance: Floats) -> bool:
         if turn >= _CRAWL and changes and it.is_large:
             changes += it.improve_along_paths(1.0, nothing)
         if earlier:  # like the agent, nature moves only to gain, or plateaus would leapfrog for ever
-            it.restore_nature(earlier, content)
+            it.restore_nature(earlier, content, 1.0)
         plateaus = plateaus or Plateaus(it)
         chain, ends, chance = plateaus.chain(gaining)
         leaders = plateaus.leaders

@@ -3,6 +3,10 @@
 If every open state gains more than 0, the maximiser's moves end the play and earn at least the values.
 To get there, each step is charged a small toll, so that the solution gains the toll everywhere. While
 errors are large the toll is too, which keeps them from luring the maximiser into lingering.
+
+Where values are smaller than the tolls, the minimiser may keep the play going for ages to collect them.
+It can be `restrained` from moving wherever the value is below the floor. The values, raised to the floor,
+are still a bound: those states need no check, and raising them only adds to the others' gains.
 """
 
 import math
@@ -51,14 +55,12 @@ class Pace:
 
 
 class Settling:
-    def __init__(self, iteration: Iteration, tolls: Tolls, start: Floats | None) -> None:
-        self._iteration, self._tolls = iteration, tolls
+    def __init__(self, iteration: Iteration, tolls: Tolls, start: Floats | None, restrained: bool) -> None:
+        self._iteration, self._tolls, self._restrained = iteration, tolls, restrained
         self._toll, self._share = np.zeros(len(iteration.gain)), _FIRST_SHARE
         self.fallback: Certificate | None = None  # a lower bound for when time runs out
         self._opening: int | None = FREE
-        # Passes with values far below any that a play can have. They show a minimiser that keeps the play
-        # going for ages, to collect tolls that dwarf the smallest values.
-        self.ruinous = 0
+        self.ruinous = 0  # passes with values far below the floor, which call for restraint
         if start is not None:
             iteration.shift(np.where(np.abs(start) < 1e200, start - iteration.values, 0.0))
         elif iteration.problem.nearness is not None:
@@ -73,10 +75,13 @@ class Settling:
         it, tolls, pace = self._iteration, self._tolls, Pace(len(self._toll))
         hold, foresee, values, still = FREE, it.is_large, it.values, 0
         tolls.share, polishing = 0.0, it.is_large and it.game.agent_maximises
-        ruin = it.problem.floor - (it.problem.ceiling - it.problem.floor)
+        ruin = it.problem.floor - (it.problem.ceiling - it.problem.floor) / 16
         while not it.budget.spent and pace.stale < 3 * _PATIENCE and self.ruinous <= 2 * _PATIENCE:
             opening = self._opening is not None
+            moves = it.moves() if self._restrained and not opening else None
             changes = self._improve(hold, foresee, pace.crawling)
+            if moves:
+                changes -= it.restore_minimiser(moves, it.values < it.problem.floor)
             values, earlier, hurried = it.values, values, it.budget.remaining < deadline
             self.ruinous += bool(values.min() < ruin)
             final = bool(tolls.share) and self._toll is tolls.final
@@ -123,7 +128,8 @@ class Settling:
         blurred = scale + largest  # small values wait until the larger errors are gone
         miss /= blurred
         level = max(_FORCING * float(miss.mean()), slight / 64)
-        self._share = 0.0 if exact else min(self._share, 2 * level)
+        # From the first step, a toll takes the values that rounding blurs below the floor.
+        self._share = 0.0 if exact and not self._restrained else min(self._share, 2 * level)
         chain, familiar = it.ending_chain(), it.is_familiar(changes)
         near = (not changes or not largest or pace.stale > 2) if exact else self._share <= slight
         if not opening and (not tolls.share if hurried else near and tolls.outdated(values, width)):

@@ -104,7 +104,7 @@ def solve_exactly(
     """
     game, states = RationalGame(problem.game), problem.open.tolist()
     x, choice = list(map(Fraction, problem.known.tolist())), problem.choice.copy()
-    if below is not None:
+    if below is not None and (below.x[states, 0] >= problem.floor).all():  # lower moves may be unchecked
         guide, choice[states] = (
             [Fraction(high) + Fraction(low) for high, low in below.x.tolist()],
             below.choice,

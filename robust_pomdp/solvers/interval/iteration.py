@@ -85,13 +85,23 @@ class Iteration:
     def moves(self) -> tuple[Ints, Floats]:
         return self.choice.copy(), self._chosen.copy()
 
-    def restore_nature(self, moves: tuple[Ints, Floats], wherever: Mask) -> None:
+    def restore_nature(self, moves: tuple[Ints, Floats], wherever: Mask, side: float) -> None:
         """Give nature its earlier distributions back, where the agent's choice is still the same."""
         wherever = wherever & (moves[0] == self.choice)
         np.copyto(
             self._chosen, moves[1], where=np.repeat(wherever, np.diff(self._slot, append=len(moves[1])))
         )
-        self._improve(np.flatnonzero(wherever), self.x, 1.0, BOTH_HELD, np.zeros(len(wherever)))
+        self._improve(np.flatnonzero(wherever), self.x, side, BOTH_HELD, np.zeros(len(wherever)))
+
+    def restore_minimiser(self, moves: tuple[Ints, Floats], wherever: Mask) -> int:
+        """Take back the minimising side's last moves. Returns how many choices that changes."""
+        undone = np.flatnonzero(wherever & (moves[0] != self.choice) & (not self.game.agent_maximises))
+        self.choice[undone] = moves[0][undone]
+        if self.game.nature_maximises:
+            self._improve(undone, self.x, -1.0, AGENT_HELD, np.zeros(len(wherever)))
+        else:
+            self.restore_nature(moves, wherever, -1.0)
+        return len(undone)
 
     def shift(self, change: Floats) -> None:
         bellman.shift(self.x, self.problem.open, change)

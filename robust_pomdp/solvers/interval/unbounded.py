@@ -57,14 +57,14 @@ class Rounds:
 
     def tighter(self, precision: float, start: Floats | None) -> Iterator[Solution]:
         """Solutions that aim at the precision and then beyond it, until time or digits run out."""
-        exact_elimination, all_states = False, self._all_states
+        exact_elimination = restrained = False
         while len(self.problem.open) and not self._budget.spent:
             it = Iteration(self.problem, self._budget, exact_elimination)
-            tolls = Tolls(it, self._model, all_states)
-            settling = Settling(it, tolls, None if start is None else start[self.problem.open])
+            tolls = Tolls(it, self._model, self._all_states)
+            settling = Settling(it, tolls, None if start is None else start[self.problem.open], restrained)
             yield from self._rounds(it, tolls, settling, precision)
-            if settling.ruinous and not all_states:
-                all_states = True  # each toll is then in proportion to its state's value
+            if settling.ruinous and not restrained:
+                restrained = True
             elif it.linear.is_exact or self._proved:
                 break
             else:  # approximate solves fail on the worst-conditioned models
