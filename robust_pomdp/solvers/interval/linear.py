@@ -17,6 +17,7 @@ _THRIFT = 40.0  # operations an entry beyond which dropping more is tried first
 _SWEEPS = 60  # after which a finer elimination is the better buy
 _DIRECTIONS = 8, 48  # that the iteration keeps, at least and at most
 _DIRECTION_ENTRIES = 8_000_000  # in all, between those limits
+_REDUCTION = 1e-6  # the most that one solve is asked to shrink the residual
 _ENTRY_COST = 12  # of making an entry of the factors, in operations like those of a sweep
 
 
@@ -79,7 +80,9 @@ class LinearSolver:
         if self.is_exact and familiar and old and not self._factors_drop:
             return self._substituted(b)
         if not self.is_exact:
-            tolerance = np.maximum(tolerance, 1e-6 * tolerance * np.abs(b / tolerance).max())
+            excess = b / tolerance
+            if (reach := _REDUCTION * max(excess.max(), -excess.min())) > 1:
+                tolerance = reach * tolerance
             usable = familiar and old and len(old.inverse) == len(b)
             if usable and self._refine(chain, b, tolerance, x, self._sweeps + self._price)[0]:
                 return x
