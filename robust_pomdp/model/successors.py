@@ -62,7 +62,7 @@ def from_successors(
         offered = successors(state) or {}
         if not isinstance(offered, Mapping):
             raise InputError(f"state {state!r}: expected a dict of actions, found {offered!r}")
-        is_chain = all(map(_is_bounds, offered.values()))
+        is_chain = all(_is_bounds(_plain(value)) for value in offered.values())
         if offered:
             kinds.add(is_chain)
         for action, outcomes in ({"": offered} if offered and is_chain else offered).items():
@@ -109,7 +109,7 @@ def from_successors(
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.bool_) else value
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _is_bounds(value: Any) -> bool:

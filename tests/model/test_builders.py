@@ -133,6 +133,14 @@ def test_an_integer_that_could_be_a_name_or_a_number_is_refused():
         from_arrays(SWAP, states=[-1, 0], labels={"empty": [0]})
 
 
+@pytest.mark.parametrize("half", [np.float64(0.5), np.float32(0.5), np.array([0.5, 0.5])])
+@pytest.mark.parametrize("is_chain", [False, True])
+def test_probabilities_may_come_from_an_array(half, is_chain):
+    row = {0: half, 1: half, 2: np.float64(0)}
+    model = from_successors(0, lambda _: row if is_chain else {"a": row})
+    assert (model.is_chain, model.probability.upper.tolist()) == (is_chain, [0.5] * 4)
+
+
 def test_successors_may_return_numpy_values():
     model = from_successors(0, lambda _: {"a": {0: np.array([0.5, 1])}}, rewards=lambda *_: np.True_)
     assert (model.probability.lower[0], model.rewards["reward"].choice.lower[0]) == (0.5, 1)
