@@ -8,6 +8,8 @@ import pytest
 from controller.random_families import Tables, controller_of
 
 import robust_pomdp as rp
+from robust_pomdp.solvers.budget import Budget
+from robust_pomdp.solvers.controller.answer import evaluate_controller
 
 SEEDS = int(os.environ.get("ROBUST_POMDP_SEEDS", "8"))
 PATHS = {
@@ -104,3 +106,18 @@ def test_a_threshold_close_to_the_value_is_decided(seed):
     for factor, verdict in ((1 - 1e-9, True), (1 + 1e-9, False)):
         claim = f'R{{"r"}}>={float(least) * factor!r} [ Cdiscount=0.875 ]'
         assert rp.evaluate(family, controller_of(rules, 2), claim).value is verdict
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("kind", ["reach", "stay", "reward"])
+def test_the_bounds_hold_wherever_time_runs_out(seed, kind, monkeypatch):
+    tables = Tables([seed, 24])
+    family, rules = tables.sketch(), tables.rules(2)
+    operator, path = PATHS[kind]
+    (objective,) = rp.read_objectives(family, f"{operator}minmax=? [ {path} ]")
+    worst = max(tables.value(member, rules, kind, "max") for member in tables.members)
+    for allowed in range(16):
+        looks = iter([1e9] * allowed)
+        monkeypatch.setattr(Budget, "remaining", property(lambda _, looks=looks: next(looks, 0.0)))
+        result = evaluate_controller(family, objective, controller_of(rules, 2), 1e-6, Budget())
+        assert result.lower <= worst <= result.upper

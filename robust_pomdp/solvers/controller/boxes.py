@@ -64,7 +64,8 @@ class Relaxation:
         self._excess = math.inf  # about how far `upper` is above the relaxation's gain
         self._lower: float | None = None  # set once the relaxation's gain is known to the precision
         self._live, self._terms = np.ones(len(origin), bool), arena.terms
-        self._is_simple, self.is_stiff = self._read_graph(), False
+        # On a large graph, reading it takes as long as restricting it did.
+        self._is_simple, self.is_stiff = not budget.spent and self._read_graph(), False
 
     def part(self, allowed: Mask) -> Box:
         flow, values, visits = self._heritage
