@@ -8,7 +8,7 @@ from robust_pomdp.solvers.controller.descent import Candidate
 from robust_pomdp.solvers.controller.logits import Softmax
 from robust_pomdp.solvers.controller.scenarios import Member
 
-GAIN = 1e-3  # a relative improvement that is worth going on for
+WORTHWHILE = 1e-3  # a relative improvement that is worth going on for
 
 _TABLE_ENTRIES = 4_000_000
 _MOST_NODES = 64
@@ -45,12 +45,12 @@ class Archive:
 
     def correct(self, candidate: Candidate, proved: float) -> None:
         """Learn from a proof that some member gains this much."""
-        if proved > candidate.gain and abs(self.advantage(proved, candidate.gain)) > 2 * GAIN:
+        if proved > candidate.gain and abs(self.advantage(proved, candidate.gain)) > 2 * WORTHWHILE:
             self.breadth = min(self.breadth + 1, _MOST_BREADTH)
         if self.best.get(candidate.nodes) is candidate:
             self.best[candidate.nodes] = replace(candidate, gain=max(candidate.gain, proved))
 
-    def leader(self, margin: float = GAIN / 10) -> Candidate | None:
+    def leader(self, margin: float = WORTHWHILE / 10) -> Candidate | None:
         """The best, where more nodes count only if they gain more than the margin."""
         leader = None
         for _, candidate in sorted(self.best.items()):

@@ -64,8 +64,9 @@ class Relaxation:
         self._excess = math.inf  # about how far `upper` is above the relaxation's gain
         self._lower: float | None = None  # set once the relaxation's gain is known to the precision
         self._live, self._terms = np.ones(len(origin), bool), arena.terms
-        # On a large graph, reading it takes as long as restricting it did.
-        self._is_simple, self.is_stiff = not budget.spent and self._read_graph(), False
+        # Whether `settle` can bound it. On a large graph, finding out takes as long as restricting did.
+        self._is_simple = not budget.spent and self._read_graph()
+        self.is_stiff = False  # `settle` ran out of sweeps
 
     def part(self, allowed: Mask) -> Box:
         flow, values, visits = self._heritage

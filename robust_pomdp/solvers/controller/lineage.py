@@ -24,7 +24,7 @@ _UNHURRIED = 0.6  # the part of the time left that a descent may take before it 
 
 
 class Lineage:
-    """One worker's sequence of descents."""
+    """One worker's sequence of descents. While a seed is explored, `descent` is the last, finished one."""
 
     def __init__(
         self, archive: Archive, settings: SolverSettings, random: np.random.Generator, nodes: int
@@ -54,7 +54,7 @@ class Lineage:
         self._seconds: float | None = None  # that were left at its first step
 
     def resume(self, controller: Controller) -> None:
-        """Train this controller at once."""
+        """Train this controller at once, unless it is too large to train."""
         if controller.nodes <= self._archive.trainable_nodes:
             self.begin(self._softmax.logits_of(controller, _UNUSED), self.descent.against.members, _RESUME)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from robust_pomdp.solvers.controller.archive import GAIN, Archive
+from robust_pomdp.solvers.controller.archive import WORTHWHILE, Archive
 from robust_pomdp.solvers.controller.descent import Descent, Schedule
 from robust_pomdp.solvers.controller.lineage import Lineage
 
@@ -24,12 +24,12 @@ class Patience:
         """A descent ended with this advantage over the best. A repeat says most of an optimum."""
         self._fruitless += 4 if abs(advantage) < _SAME else 1
 
-    def is_over(self, gain: float, work: int, lineage: Lineage) -> bool:
-        """`gain` is the best proved so far. `lineage` does the polishing."""
+    def polish_or_end(self, gain: float, work: int, lineage: Lineage) -> bool:
+        """Whether to end. It may set `lineage` to polishing instead. `gain` is the best proved so far."""
         archive = self._archive
         if self.polish is lineage.descent and not self.polish.done:
             return False
-        if archive.advantage(gain, self._gain) > (GAIN if self.polish is None else _SAME):
+        if archive.advantage(gain, self._gain) > (WORTHWHILE if self.polish is None else _SAME):
             self._gain, self._gained_at, self._fruitless = gain, work, 0
             self.polish, self._polished = None, set()
         # Larger tables have more local optima, so they get more tries.

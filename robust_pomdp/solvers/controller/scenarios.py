@@ -27,7 +27,7 @@ from robust_pomdp.model.model import Balls
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.reduction import entry_holes, quiet_observations
 
-Member: TypeAlias = tuple[int, ...]
+Member: TypeAlias = tuple[int, ...]  # an option for each hole; with 0 for the entry holes, a whole scenario
 
 _CACHED_EDGES = 4_000_000
 _MISSED = 1e4  # in units of the largest reward

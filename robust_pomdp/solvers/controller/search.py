@@ -165,7 +165,7 @@ class _Search:
             self.certifier.offer(self.certifier.controller, self._budget)
         self._ended = self._gap_is_closed() or (
             self._settings.iterations is None
-            and self._patience.is_over(self.certifier.gain, self._work, self._lineages[0])
+            and self._patience.polish_or_end(self.certifier.gain, self._work, self._lineages[0])
         )
         return not self._ended
 

@@ -9,7 +9,7 @@ import numpy as np
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.belief.explorer import Explorer
 from robust_pomdp.solvers.budget import Budget
-from robust_pomdp.solvers.controller.archive import GAIN, Archive
+from robust_pomdp.solvers.controller.archive import WORTHWHILE, Archive
 from robust_pomdp.solvers.controller.descent import Candidate
 from robust_pomdp.solvers.controller.mixtures import explorer_on
 
@@ -41,7 +41,7 @@ class Seeder:
             return
         self._seeded_work += work
         leader = self._archive.leader()
-        if leader is None or self._archive.advantage(last.gain, leader.gain) > GAIN:
+        if leader is None or self._archive.advantage(last.gain, leader.gain) > WORTHWHILE:
             self._share = _WINNING_SHARE
 
     def begin_if_due(self, last: Candidate, work: int) -> bool:
@@ -57,7 +57,7 @@ class Seeder:
         weight = random.choice([0.3, 1, 3]) * sum(seats for seats, _ in worst) / len(others)
         mixture = worst + [(weight, member) for member in random.permutation(others)]
         self._explorer, self._quota = (
-            explorer_on(arena, mixture, None, GAIN),
+            explorer_on(arena, mixture, None, WORTHWHILE),
             min(max(self._quota, work / 4), _MOST),
         )
         return True

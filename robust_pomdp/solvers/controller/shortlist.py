@@ -10,7 +10,7 @@ from robust_pomdp.model.arrays import Floats, Ints
 from robust_pomdp.policies.controller import Controller
 from robust_pomdp.solvers.belief.explorer import Explorer
 from robust_pomdp.solvers.budget import Budget, cores
-from robust_pomdp.solvers.controller.archive import GAIN, Archive
+from robust_pomdp.solvers.controller.archive import WORTHWHILE, Archive
 from robust_pomdp.solvers.controller.certifier import Certifier, Cost
 from robust_pomdp.solvers.controller.descent import Candidate, Descent
 from robust_pomdp.solvers.controller.lineage import Lineage
@@ -141,7 +141,7 @@ class Shortlist:
         return (
             descent.steps > 0
             and not descent.done
-            and self._archive.advantage(descent.against.gain, self._certifier.gain) > -GAIN
+            and self._archive.advantage(descent.against.gain, self._certifier.gain) > -WORTHWHILE
         )
 
     def _is_worth_the_work(self, cost: Cost, nodes: int) -> bool:
