@@ -18,6 +18,8 @@ _COARSE = 1e-3  # the finest relative accuracy of a first bound
 _GAP_SHARE = 0.1  # of the distance to the threshold, which a bound may give away
 _ATTEMPTS = 8
 _SWEEPS = 1500  # for one proof, before the general solver takes over
+_MEMBER_SWEEPS = 250  # the same for one member, where eliminating states costs about as much ...
+_OVERHEAD = 2_000_000  # ... besides this many edge visits
 _CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
 _LARGE = 500_000  # edges, from which open boxes share graphs to save memory
@@ -45,8 +47,11 @@ class Box:
 class Relaxation:
     """A box in which nature may set each switch anew at every visit. That bounds all its members."""
 
-    def __init__(self, arena: Arena, box: Box, precision: float, budget: Budget) -> None:
-        self._arena, self._precision, self._budget = arena, precision, budget
+    def __init__(
+        self, arena: Arena, box: Box, precision: float, budget: Budget, *, insist: bool = True
+    ) -> None:
+        """Unless told to `insist`, `tighten` leaves `upper` as it is where sweeps fail to converge."""
+        self._arena, self._precision, self._budget, self._insist = arena, precision, budget, insist
         self.allowed, self.upper = box.allowed, box.upper
         self.flow, origin = arena.restrict(box.flow, box.allowed)
         self.holes = np.bincount(self.flow.tag[self.flow.kind == SWITCH]).nonzero()[0]
@@ -72,11 +77,8 @@ class Relaxation:
         flow, values, visits = self._heritage
         return Box(allowed, flow, values, self.upper, self._steps, self._always_ends, visits)
 
-    def tighten(self, enough: float, *, insist: bool = True) -> None:
-        """Lower `upper` to `enough`, or far enough to tell that it cannot get there.
-
-        Unless told to `insist`, it leaves `upper` as it is where sweeps fail to converge.
-        """
+    def tighten(self, enough: float) -> None:
+        """Lower `upper` to `enough`, or far enough to tell that it cannot get there."""
         for _ in range(_ATTEMPTS):
             if self._lower is not None or self.upper <= enough or self._budget.spent:
                 return
@@ -91,7 +93,7 @@ class Relaxation:
             self.upper, self._excess = min(self.upper, bound), slack * self._steps * self._is_cyclic
         else:
             return
-        if insist or not self.is_stiff:
+        if self._insist or not self.is_stiff:
             self._solve_generally()
 
     def lower(self) -> float:
@@ -185,11 +187,14 @@ class Relaxation:
         self, flow: Flow, terms: Terms, values: Floats, slack: float, enough: float, hopeless: float
     ) -> float:
         sweeps, edges, bound = 0, len(flow.target), math.inf
-        while bound == math.inf and sweeps < _SWEEPS and not self._budget.spent:
+        most = _SWEEPS
+        if self._insist and not len(self.holes):
+            most = min(_MEMBER_SWEEPS + _OVERHEAD // edges, most)
+        while bound == math.inf and sweeps < most and not self._budget.spent:
             bound, self._steps, used = settle(
                 *(flow, *self._cut, self._live, terms, values, self._visits),
                 *(slack, self._steps, enough, hopeless),
-                max(min(_CALL_WORK // edges, _SWEEPS), 40),
+                max(min(_CALL_WORK // edges, most - sweeps), 40),
             )
             sweeps += used if bound < math.inf or np.isfinite(values).all() else _SWEEPS
             self.work += used * edges

@@ -181,9 +181,9 @@ class _Simplifier:
         if budget.spent or (flow.kind == DECISION).any():
             return None
         relaxation = Relaxation(
-            arena, Box.fresh(arena, arena.box_of(member), flow), self._screen_precision, budget
+            arena, Box.fresh(arena, arena.box_of(member), flow), self._screen_precision, budget, insist=insist
         )
-        relaxation.tighten(-math.inf, insist=insist)
+        relaxation.tighten(-math.inf)
         return relaxation
 
     def _watch(self, member: Ints) -> bool:
