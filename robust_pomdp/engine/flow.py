@@ -250,6 +250,40 @@ def cut_cycles(flow: Flow) -> tuple[Array, Array]:
 
 
 @kernel
+def in_old_order(flow: Flow, origin: Array, most_feedback: int) -> tuple[Flow, Array]:
+    """A restriction's vertices by rising `origin`, and their origins.
+
+    It gives them as they are if that order has more feedback vertices than `most_feedback`.
+    """
+    kind, tag, start, target, weight, reward, label = flow
+    is_feedback, count = np.zeros(len(kind), np.bool_), 0
+    for v in range(len(kind)):
+        for e in range(uint64(start[v]), uint64(start[v + 1])):
+            t = uint32(target[e])
+            is_new = (origin[t] >= origin[v]) & ~is_feedback[t]
+            is_feedback[t], count = is_feedback[t] | is_new, count + is_new
+    if count > most_feedback:
+        return flow, origin
+    vertex = np.full(origin[-1] + 1, -1, np.int32)  # by origin
+    for v in range(len(kind)):
+        vertex[origin[v]] = v
+    out, index, old = _blank(len(kind), len(target)), np.empty(len(kind), np.int32), np.empty_like(origin)
+    out.start[0] = i = 0
+    for v in vertex:
+        if v >= 0:
+            index[v], old[i], out.kind[i], out.tag[i] = i, origin[v], kind[v], tag[v]
+            out.start[i + 1] = out.start[i] + start[v + 1] - start[v]
+            i += 1
+    for v in range(len(kind)):
+        at = uint64(out.start[index[v]])
+        for e in range(uint64(start[v]), uint64(start[v + 1])):
+            out.target[at], out.label[at] = index[uint32(target[e])], label[e]
+            out.weight[at], out.reward[at] = weight[e], reward[e]
+            at += uint64(1)
+    return out, old
+
+
+@kernel
 def next_observations(flow: Flow, group_start: Array, sources: Array, observations: int) -> list[int]:
     """For each group of source vertices, `group * observations + o` for each `o` that may be seen next."""
     kind, tag, start, target, _, _, _ = flow

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import robust_pomdp as rp
+from robust_pomdp.engine.flow import in_old_order
+from robust_pomdp.model.arrays import owners
 from robust_pomdp.model.members import as_family
 from robust_pomdp.model.model import Intervals
 from robust_pomdp.model.points import point_model
+from robust_pomdp.solvers.controller.closed_loop import ClosedLoop
 
 MODELS = Path(__file__).parents[2] / "models"
 CLAIMS = [
@@ -127,3 +130,46 @@ def test_storm_agrees_on_the_induced_chain(case, tmp_path):
     mode = getattr(stormpy.UncertaintyResolutionMode, f"{nature.upper()}IMIZE")
     values = stormpy.model_checking(chain, query, uncertainty_resolution_mode=mode)
     assert result.value == pytest.approx(values[chain.initial_states[0]].value, rel=2e-4)
+
+
+def walk(tmp_path, length, directions):
+    """Nature can bias each step along x. It ends at x = length, and the other directions do not matter."""
+    moves = [
+        f"[0.9/{2 * directions},1.1/{2 * directions}] : ({name}'={step})"
+        for name, last in zip("xyz"[:directions], (length, 5, 5), strict=False)
+        for step in (f"min({name}+1,{last})", f"max({name}-1,0)")
+    ]
+    (tmp_path / "walk.prism").write_text(
+        f"""pomdp
+        observable "over" = x={length};
+        module m
+          x : [0..{length}]; y : [0..5]; z : [0..5];
+          [go] x<{length} -> {" + ".join(moves)};
+        endmodule
+        rewards true : 1; endrewards"""
+    )
+    return rp.load(tmp_path / "walk.prism")
+
+
+@pytest.mark.parametrize(("length", "directions"), [(6, 3), (40, 2), (3000, 2)])
+def test_a_biased_walk_takes_its_known_time_in_any_shape(tmp_path, length, directions):
+    model = walk(tmp_path, length, directions)
+    forth, back = 1.1 / (2 * directions), 0.9 / (2 * directions)
+    time = sum((1 - (back / forth) ** (x + 1)) / (forth - back) for x in range(length))
+    result = rp.evaluate(model, random_controller(model), f"Rminmin=? [ F x={length} ]")
+    assert result.status == "converged"
+    assert result.lower <= time * (1 + 1e-12) and time * (1 - 1e-12) <= result.upper
+
+
+def test_another_order_of_vertices_keeps_every_edge(tmp_path):
+    model = walk(tmp_path, 6, 3)
+    arena = rp.evaluate(model, controller := random_controller(model), "Rmin=? [ F x=6 ]").arena
+    flow, origin = arena.restrict(ClosedLoop.of(arena, controller).flow, arena.everything)
+    other, old = in_old_order(flow, origin, len(origin))
+
+    def edges(flow, names):
+        columns = names[owners(flow.start)], names[flow.target], flow.weight, flow.reward, flow.label
+        return sorted(zip(*columns, flow.kind[owners(flow.start)], flow.tag[owners(flow.start)], strict=True))
+
+    assert list(old) == sorted(origin) != list(origin)
+    assert edges(other, old) == edges(flow, origin)

@@ -7,18 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from robust_pomdp.engine.box import Terms, option_losses, settle
-from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow, attractor, cut_cycles
+from robust_pomdp.engine.flow import END, SWITCH, UNCERTAIN, Flow, attractor
 from robust_pomdp.model.arrays import Floats, Mask
 from robust_pomdp.model.model import ConvexSets
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.arena import Arena
 from robust_pomdp.solvers.controller.flow_model import EndlessEarningError, solve_flow
+from robust_pomdp.solvers.controller.shapes import is_narrow, ordered
 
 _COARSE = 1e-3  # the finest relative accuracy of a first bound
 _GAP_SHARE = 0.1  # of the distance to the threshold, which a bound may give away
 _ATTEMPTS = 8
 _SWEEPS = 1500  # for one proof, before the general solver takes over
-_MEMBER_SWEEPS = 250  # the same for one member, where eliminating states costs about as much ...
+_MEMBER_SWEEPS = 250  # the same for one narrow member, as eliminating its states costs about this ...
 _OVERHEAD = 2_000_000  # ... besides this many edge visits
 _CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
@@ -53,7 +54,9 @@ class Relaxation:
         """Unless told to `insist`, `tighten` leaves `upper` as it is where sweeps fail to converge."""
         self._arena, self._precision, self._budget, self._insist = arena, precision, budget, insist
         self.allowed, self.upper = box.allowed, box.upper
-        self.flow, origin = arena.restrict(box.flow, box.allowed)
+        self.flow, origin, self._cut = ordered(
+            *arena.restrict(box.flow, box.allowed), is_first=box.visits is None
+        )
         self.holes = np.bincount(self.flow.tag[self.flow.kind == SWITCH]).nonzero()[0]
         self.work = 10 * len(self.flow.target) + 50_000
         self._values = box.values.take(origin).astype(float, copy=False)
@@ -61,7 +64,6 @@ class Relaxation:
         self._visits = (
             np.zeros((len(origin), 2), np.float32) if box.visits is None else box.visits.take(origin, 0)
         )
-        self._cut = cut_cycles(self.flow)
         self._is_cyclic = len(self._cut[1]) > 0
         self._steps = box.steps
         self._always_ends = box.always_ends or not self._is_cyclic or arena.objective.discount < 1
@@ -122,7 +124,7 @@ class Relaxation:
     def _heritage(self) -> tuple[Flow, np.ndarray, np.ndarray]:
         """What parts start from. A large graph is kept only if it is much smaller than the one before."""
         box, guess = self._box, np.where(np.abs(self._values) < _GUIDE / 2, self._values, 0.0)
-        # The first is always replaced: it is not yet in depth-first order, so walking it misses the cache.
+        # The first is always replaced, since it is breadth first, and walking that misses the cache.
         if box.visits is None or len(self.flow.target) < max(len(box.flow.target) // 4, _LARGE):
             return self.flow, guess, self._visits
         values = box.values.astype(np.float32)
@@ -198,6 +200,8 @@ class Relaxation:
             )
             sweeps += used if bound < math.inf or np.isfinite(values).all() else _SWEEPS
             self.work += used * edges
+            if bound == math.inf and most <= sweeps < _SWEEPS and not is_narrow(flow):
+                most = _SWEEPS
         self._knows_steps |= bound > hopeless
         return bound
 

@@ -24,8 +24,11 @@ class Patience:
         """A descent ended with this advantage over the best. A repeat says most of an optimum."""
         self._fruitless += 4 if abs(advantage) < _SAME else 1
 
-    def polish_or_end(self, gain: float, work: int, lineage: Lineage) -> bool:
-        """Whether to end. It may set `lineage` to polishing instead. `gain` is the best proved so far."""
+    def polish_or_end(self, gain: float, bound: float, work: int, lineage: Lineage) -> bool:
+        """Whether to end. It may set `lineage` to polishing instead.
+
+        `gain` is the best proved so far, and `bound` the best that there may be.
+        """
         archive = self._archive
         if self.polish is lineage.descent and not self.polish.done:
             return False
@@ -35,7 +38,8 @@ class Patience:
         # Larger tables have more local optima, so they get more tries.
         tries = 300 if self._is_baseline else min(4 * archive.softmax.rows, 100)
         untried = not self._is_baseline and archive.sizes()[-1] not in archive.best
-        if self._fruitless < tries or work < 2 * self._gained_at or untried:
+        is_hopeful = self._fruitless < tries or work < 2 * self._gained_at or untried
+        if is_hopeful and not self._is_near(gain, bound):
             return False
         for leader in (archive.leader(5 * _SAME), archive.leader(_SAME), archive.leader()):
             if leader and leader.nodes not in self._polished:
@@ -44,3 +48,10 @@ class Patience:
                 self._polished.add(leader.nodes)
                 return False
         return True
+
+    def _is_near(self, gain: float, bound: float) -> bool:
+        """Whether no descent can gain enough to count, and each smaller size has had its try."""
+        archive, leader = self._archive, self._archive.leader()
+        if leader is None or not archive.advantage(bound, gain) < WORTHWHILE:
+            return False
+        return all(size in archive.best for size in archive.sizes() if size < leader.nodes)

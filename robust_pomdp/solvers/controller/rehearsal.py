@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from robust_pomdp.engine.box import rough_visits
-from robust_pomdp.engine.flow import cut_cycles
+from robust_pomdp.engine.flow import cut_cycles, in_old_order
 from robust_pomdp.model.cases import Cases
 from robust_pomdp.model.family import Hole
 from robust_pomdp.model.matrices import from_arrays
@@ -26,6 +26,7 @@ def prove() -> None:
     names = family.observation_names, family.quotient.actions
     uniform = Controller.of(1, 0, *names, seen, node, family.action, node, node + 1.0)
     evaluate_controller(family, arena.objective, uniform, 1e-2, Budget())
+    in_old_order(*arena.restrict(arena.flow, arena.everything), 0)
 
 
 def rank() -> None:

@@ -163,9 +163,11 @@ class _Search:
             self._shortlist.prove_if_due(self._work, self._rival)
         if not self.certifier.worst.finished and self._meets_bound(self.certifier.worst.lower):
             self.certifier.offer(self.certifier.controller, self._budget)
+        # Beliefs close the last of a gap by themselves, so their nearness to the bound is no reason to stop.
+        bound = -math.inf if self._beliefs_lead else self._ceiling.gain
         self._ended = self._gap_is_closed() or (
             self._settings.iterations is None
-            and self._patience.polish_or_end(self.certifier.gain, self._work, self._lineages[0])
+            and self._patience.polish_or_end(self.certifier.gain, bound, self._work, self._lineages[0])
         )
         return not self._ended
 
