@@ -21,6 +21,7 @@ _ATTEMPTS = 8
 _SWEEPS = 1500  # for one proof, before the general solver takes over
 _MEMBER_SWEEPS = 250  # the same for one narrow member, as eliminating its states costs about this ...
 _OVERHEAD = 2_000_000  # ... besides this many edge visits
+_BRISK = 0.99  # a discount up to which sweeps converge soon enough anyway
 _CALL_WORK = 300_000_000  # edge visits between two looks at the budget
 _GENERAL_SWEEPS = 300  # what a call of the general solver is booked as
 _LARGE = 500_000  # edges, from which open boxes share graphs to save memory
@@ -190,7 +191,7 @@ class Relaxation:
     ) -> float:
         sweeps, edges, bound = 0, len(flow.target), math.inf
         most = _SWEEPS
-        if self._insist and not len(self.holes):
+        if self._insist and not len(self.holes) and self._arena.objective.discount > _BRISK:
             most = min(_MEMBER_SWEEPS + _OVERHEAD // edges, most)
         while bound == math.inf and sweeps < most and not self._budget.spent:
             bound, self._steps, used = settle(
