@@ -9,11 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robust_pomdp.bench.expressions import Missing, filled, names_in, words_of
+from robust_pomdp.bench.expressions import PLACEHOLDER, Missing, filled, names_in, words_of
 from robust_pomdp.bench.suite import PLACES, Step, Suite
 from robust_pomdp.formats.bundled import bundled
-
-_IN_A_PLACE = tuple(f"{{{{{place}}}}}" for place in PLACES)
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,9 @@ class Run:
 
     def files(self, step: Step, values: Mapping[str, Any]) -> list[Path]:
         """What the step reads from a place such as `{{data}}`."""
-        words = [word for word in words_of(step.run) if word.startswith(_IN_A_PLACE)]
-        return [Path(path) for word in words for path in filled(word, values)]
+        words = filter(_starts_in_a_place, words_of(step.run))
+        arguments = (Path(argument) for word in words for argument in filled(word, values))
+        return [argument for argument in arguments if argument.is_absolute()]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -76,6 +75,11 @@ def plan(suite: Suite, places: Mapping[str, Path | None], changes: Mapping[str, 
         run = Run(case["name"], varied, suite.values | case | picked, paths, suite.step)
         runs[run.name] = run
     return list(runs.values())
+
+
+def _starts_in_a_place(word: str) -> bool:
+    first = PLACEHOLDER.match(word)
+    return first is not None and any(name in PLACES for name in names_in(first[1]))
 
 
 def _portable(value: Any) -> Any:

@@ -195,6 +195,23 @@ def test_other_files_are_not_replaced(suite, name):
         ran(suite)
 
 
+@pytest.mark.parametrize("place", ["{{here}}", "'{{ here }}'", "'{{here if x else models}}'"])
+def test_an_input_counts_however_its_place_is_written(suite, place):
+    suite.write_text(SQUARES.replace("{{here}}", place))
+    before = Bench(suite, suite.parent / "out").runs[0].fingerprint
+    suite.with_name("square.py").write_text(SQUARE + "# edited")
+    assert Bench(suite, suite.parent / "out").runs[0].fingerprint != before
+
+
+def test_a_changed_property_file_outdates_a_folders_run(tmp_path):
+    (tmp_path / "coin.prism").write_text(COIN)
+    fingerprints = set()
+    for direction in ("min", "max"):
+        (tmp_path / "coin.props").write_text(f'P{direction}=? [ F "won" ]')
+        fingerprints.add(Bench(tmp_path, tmp_path / "out").runs[0].fingerprint)
+    assert len(fingerprints) == 2
+
+
 def test_a_cold_step_has_an_empty_cache_and_is_not_repeated(suite):
     program = "import os, sys; print('Compiling kernels', file=sys.stderr)"
     program += "; assert not os.listdir(os.environ['NUMBA_CACHE_DIR'])"
