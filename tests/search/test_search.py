@@ -1,5 +1,6 @@
 """`solve` on problems whose optimum is known."""
 
+import gc
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import pytest
 import robust_pomdp as rp
 from robust_pomdp.formats.controller_file import to_text
 from robust_pomdp.model.members import as_family
+from robust_pomdp.solvers.belief.rounds import Rounds
 from robust_pomdp.solvers.budget import Budget
 from robust_pomdp.solvers.controller.archive import Archive
 from robust_pomdp.solvers.controller.arena import build_arena
@@ -273,3 +275,13 @@ def test_an_endless_negative_reward_is_refused_in_the_users_terms():
     model = rp.from_arrays(moves, rewards=rewards, labels={"end": [1]}, observations=[0, 0])
     with pytest.raises(rp.InputError, match=r"^the play can go on for ever where rewards are negative"):
         rp.solve(model, 'Rminmin=? [ F "end" ]', iterations=50)
+
+
+def test_explorations_are_freed_without_the_cycle_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        rp.solve(rp.load(ROCK), iterations=600)
+        assert not [found for found in gc.get_objects() if type(found) is Rounds]
+    finally:
+        gc.enable()
