@@ -19,6 +19,8 @@ from robust_pomdp.solvers.controller.working_set import Mapper
 _WORK_PER_PROOF = 8  # searching gets this many times the work of proving
 _OVERDUE = 1_000_000_000  # work, after which unfinished descents compete, so that Ctrl-C loses little
 _CANDIDATE_STEPS = 5  # making a candidate of a descent takes as long as this many steps
+_MARGIN, _WIDE_MARGIN = 1.5, 4.0  # times a proof's guessed duration
+_LEAP = 0.02  # a relative gain that a little more searching would not make up for
 
 
 class Shortlist:
@@ -65,20 +67,29 @@ class Shortlist:
 
     def reserve(self, *, for_beliefs: bool, for_any_descent: bool) -> float:
         """Seconds to keep for the last proof."""
-        certifier, trained = self._certifier, self._certifier.trained_cost
-        proofs = [
-            trained.seconds_for(lineage.descent.nodes) + _CANDIDATE_STEPS * lineage.step_seconds
-            for lineage in self._lineages
-            if for_any_descent or self._is_promising(lineage.descent)
-        ]
+        certifier, proofs = self._certifier, []
+        for lineage in self._lineages:
+            descent, making = lineage.descent, _MARGIN * _CANDIDATE_STEPS * lineage.step_seconds
+            if for_any_descent:  # its estimate is that of a few members, and promises nothing
+                proofs.append(making + self._allowance(certifier.gain, descent.nodes))
+            elif self._is_promising(descent):
+                proofs.append(making + self._allowance(descent.against.gain, descent.nodes))
         proofs += [
-            trained.seconds_for(nodes)
+            self._allowance(waiting.gain, nodes)
             for nodes, waiting in self._waiting.items()
             if certifier.would_take(waiting.gain, nodes)
         ]
         if for_beliefs:
-            proofs.append(certifier.belief_cost.seconds_for(certifier.controller.nodes * 3 // 2))
-        return min(1.5 * max(proofs, default=0.0) + 0.02 * self._budget.elapsed, 0.4 * self._budget.seconds)
+            proofs.append(_MARGIN * certifier.belief_cost.seconds_for(certifier.controller.nodes * 3 // 2))
+        return min(max(proofs, default=0.0) + 0.02 * self._budget.elapsed, 0.4 * self._budget.seconds)
+
+    def _allowance(self, gain: float, nodes: int) -> float:
+        """A proof that is cut short loses all that it promised, so a larger promise gets more time."""
+        margin = _WIDE_MARGIN if self._is_a_leap(gain) else _MARGIN
+        return margin * self._certifier.trained_cost.seconds_for(nodes)
+
+    def _is_a_leap(self, gain: float) -> bool:
+        return self._archive.advantage(gain, self._certifier.gain) > _LEAP
 
     def _prove(
         self, affordable: Callable[[Cost, int], bool], explorer: Explorer | None, unfinished: bool
@@ -103,6 +114,8 @@ class Shortlist:
             # The smallest is tried whatever it costs, while there is only the stopgap to fall back on.
             fits = affordable(nodes) or not (candidate or certifier.worst.finished)
             if fits and certifier.prefers(waiting.gain, nodes, *rival):
+                if candidate and self._is_insurance(candidate, waiting):
+                    break
                 candidate, rival = waiting, (waiting.gain, nodes)
         if candidate is None:
             return
@@ -113,6 +126,13 @@ class Shortlist:
             self.offer(self._archive.softmax.chances(candidate.logits))
         if math.isfinite(certifier.last.lower):
             self._archive.correct(candidate, certifier.last.lower)
+
+    def _is_insurance(self, smaller: Candidate, larger: Candidate) -> bool:
+        """Whether to secure a cheap leap first, since the larger one's proof may not end in time."""
+        remaining = self._budget.remaining
+        is_cheap = self._certifier.trained_cost.seconds_for(smaller.nodes) < remaining / 4
+        is_risky = self._allowance(larger.gain, larger.nodes) > remaining
+        return is_cheap and is_risky and self._is_a_leap(smaller.gain)
 
     def _prove_from_beliefs(self, explorer: Explorer) -> None:
         arena, certifier, budget = self._arena, self._certifier, self._budget
