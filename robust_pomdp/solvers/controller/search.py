@@ -38,6 +38,7 @@ _FIRST_ROUND, _LONGEST_ROUND = 10_000_000, 100_000_000
 _BOUND_SHARE = 0.1  # of one core, where beliefs give only the bound
 _TRAILING_SHARE = 0.5  # the same, where their controllers are worse than the trained ones
 _LARGE_SCENARIO = 15_000  # edges; from here on all cores serve one descent, a scenario each
+_LIGHT_STEP = 600_000  # work; such steps are mostly Python, so two threads are slower at them than one
 _CLOSED = 2e-5  # a gap that is not worth searching for
 
 
@@ -100,7 +101,7 @@ class _Search:
             self._lineages[0].resume(start)
         self._aimed: Candidate | None = None
         self._patience = Patience(self._archive, self.certifier.gain, is_baseline=bool(self._baseline))
-        self._work = self._aimed_at = 0
+        self._work = self._aimed_at = self._heaviest_step = 0
         self._ended = False
 
     def _first_lineages(self, random: np.random.Generator) -> list[Lineage]:
@@ -150,7 +151,9 @@ class _Search:
             # The proof may have been quicker than feared.
             return self._budget.remaining > 1.5 * self._reserve()
         # A round holds a whole step, or other cores would wait for it.
-        step = max(lineage.step_work for lineage in self._lineages) // (cores() if self._shares_cores else 1)
+        step = max(lineage.step_work for lineage in self._lineages)
+        self._heaviest_step = max(self._heaviest_step, step)
+        step //= cores() if self._shares_cores else 1
         work = max(min(_FIRST_ROUND + self._work // 4, _LONGEST_ROUND), step)
         self._advance(work, allowed, searching)
         self._work += work
@@ -200,7 +203,8 @@ class _Search:
             self._beliefs_lead or self._ceiling.work <= share * self._work
         )
         jobs = [self._pool.submit(self._ceiling.advance, work, budget)] if bounding else []
-        first, *others = self._lineages[: 1 if self._patience.polish else max(cores() - bounding, 1)]
+        is_alone = self._patience.polish or 0 < self._heaviest_step < _LIGHT_STEP
+        first, *others = self._lineages[: 1 if is_alone else max(cores() - bounding, 1)]
         steps = allowed / (1 + len(others))
         jobs += [self._pool.submit(lineage.advance, work, np.floor(steps), budget, map) for lineage in others]
         if self._shares_cores and not bounding:
